@@ -1,0 +1,34 @@
+"""Sparse coding on PyTorch: certified solvers, learned encoders and the SRC classifier."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from lista.atoms import clear_cache
+    from lista.errors import ConvergenceWarning, InputError, ZeroCodesWarning
+    from lista.solvers.driver import solve
+    from lista.solvers.solution import Solution
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that `lista --help` need not import torch.
+_HOMES = {
+    "ConvergenceWarning": "errors",
+    "InputError": "errors",
+    "Solution": "solvers.solution",
+    "ZeroCodesWarning": "errors",
+    "clear_cache": "atoms",
+    "solve": "solvers.driver",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'lista' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"lista.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,85 @@
+"""One round of the active-set finish: solve each row exactly on a working set."""
+
+import numpy as np
+
+from lista.kernels.cpu import active_set, inverse, working_set
+from lista.kernels.cpu.active_set import Subproblem
+from lista.kernels.cpu.arrays import Array, dot
+from lista.kernels.cpu.jit import inlined, routine
+from lista.kernels.cpu.rows import round_codes
+from lista.kernels.cpu.state import Atoms, Block, Settings
+
+GUESSED_PIVOT, SOLVED_PIVOT = 1e-8, 4e-16  # under these an atom depends on those before it
+RETUNED_ROUNDS = 30  # after which the caller's slower, safer search for alpha takes over
+MAX_DEPTH = 1e7
+
+
+@inlined
+def _retune(sub: Subproblem, block: Block, row: int, size: int, count: int, length: int) -> float:
+    """Move the level toward the one whose residual has the row's radius; return the ratio.
+
+    While the support stays the same, the squared residual is linear in the squared level.
+    """
+    facts, signal = block.facts[row], block.signals[row]
+    for i in range(size):
+        sub.spare[i] = sub.inverse.signs[i] * sub.thresholds[i]
+    active_set.aim(sub, count, length)
+    slope, explained = dot(sub.direction, sub.spare, length), dot(sub.codes, sub.target, length)
+    squared = dot(signal, signal, len(signal)) - explained - dot(sub.codes, sub.spare, length)
+    ratio = np.sqrt(min(max(1 + (facts.radius**2 - squared) / (slope + 1e-300), 0.4), 2.5))
+    if not (abs(ratio - 1) > 1e-11 and facts.depth / ratio < MAX_DEPTH):
+        return 1.0
+    facts.level, facts.depth = facts.level * ratio, facts.depth / ratio
+    for i in range(size):
+        sub.thresholds[i] *= ratio
+    return ratio
+
+
+@routine
+def finish(
+    atoms: Atoms,
+    settings: Settings,
+    block: Block,
+    rows: Array,
+    sub: Subproblem,
+    round_number: int,
+    stop: Array,
+) -> None:
+    for row in rows:
+        facts, start = block.facts[row], block.counts[row]
+        if facts.steps <= start or stop[0]:
+            round_codes(atoms, block, row, block.values[row], settings.single)
+            facts.patience = 0
+            continue
+        size = working_set.pose(atoms, block, row, sub)
+        smallest = SOLVED_PIVOT if round_number else GUESSED_PIVOT
+        inverse.build(sub.inverse, sub.gram, sub.codes, size, start, smallest, sub.direction, stop)
+        # The room for terms is set by `size` alone, so that other rows cannot affect this one.
+        count, length, budget = start, start, min(facts.steps, 2 * size + 16)
+        change, facts.retuned = 1.0, False
+        for attempt in range(8):
+            limits = settings.floor, settings.tol / 100, budget
+            count, length = active_set.pivot(sub, size, count, length, *limits, stop)
+            if facts.radius <= 0 or round_number >= RETUNED_ROUNDS:
+                break
+            # A working set is good for only so far.
+            if count >= budget or attempt == 7 or not 0.45 < change < 2.2:
+                facts.retuned = True
+                break
+            ratio = _retune(sub, block, row, size, count, length)
+            if ratio == 1:
+                break
+            change, facts.lowest = change * ratio, np.inf
+        facts.steps -= count
+
+        kept = 0
+        for i in range(length):
+            block.support[row, kept], block.values[row, kept] = sub.atoms[i], sub.codes[i]
+            kept += sub.codes[i] != 0
+        block.counts[row], values = kept, block.values[row]
+        if round_number and count == start and change == 1:  # only rounding is left to improve
+            facts.patience = 0
+            if settings.single and kept == length:
+                active_set.round_to_single(sub, count, length, atoms.units, facts.scale)
+                values = sub.codes
+        round_codes(atoms, block, row, values, settings.single)

@@ -1,0 +1,43 @@
+"""How the CPU kernels are compiled and cached."""
+
+import contextlib
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+
+Kernel = Callable[..., Any]
+
+ENABLED = not numba.config.DISABLE_JIT  # type: ignore[attr-defined]
+
+_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
+_DIGEST = hashlib.sha256(_SOURCES).hexdigest()[:10]
+_INTERNAL = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
+
+
+def kernel(function: Kernel) -> Any:
+    """Compile a function that Python calls, caching it on disk where a folder is writable."""
+    # numba checks only the kernel's own file for edits, so name the cache after all of them.
+    function.__qualname__ += f"_{_DIGEST}"
+    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    if ENABLED:
+        with contextlib.suppress(RuntimeError):
+            compiled.enable_caching()
+    return compiled
+
+
+def routine(function: Kernel) -> Any:
+    """Compile a helper that allocates nothing, and so needs no reference counting."""
+    return numba.njit(_nrt=False, **_INTERNAL)(function)  # type: ignore[call-overload]
+
+
+def inlined(function: Kernel) -> Any:
+    """Compile a `routine` that is too small to be worth a call."""
+    return numba.njit(_nrt=False, forceinline=True, **_INTERNAL)(function)  # type: ignore[call-overload]
+
+
+def allocating(function: Kernel) -> Any:
+    """Compile a helper that creates arrays."""
+    return numba.njit(**_INTERNAL)(function)  # type: ignore[call-overload]

@@ -1,0 +1,127 @@
+"""A register-tiled matrix product that other kernels can call.
+
+Each entry is one chain of multiply-adds in a fixed order, so a row's result does not depend on
+the rows around it. A BLAS promises no such thing, and cannot be called tile by tile for free.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from lista.kernels.cpu import simd
+from lista.kernels.cpu.arrays import Array, aligned_zeros, lanes, padded
+from lista.kernels.cpu.jit import kernel, routine
+from lista.kernels.cpu.threads import run_chunks
+
+TILE_ROWS = 6
+TILE_VECTORS = 4 if simd.REGISTERS == 32 else 2
+DEPTH_BLOCK = 512  # keeps the part of a panel in use within the L2 cache
+
+
+def pack(matrix: Array, dtype: Any) -> Array:
+    """Lay a right-hand matrix out as panels of columns: (panel, row, column in panel)."""
+    depth, columns = matrix.shape
+    width = TILE_VECTORS * simd.VECTOR_BYTES // np.dtype(dtype).itemsize
+    panels = aligned_zeros((-(-columns // width), depth, width), dtype)
+    for panel, start in zip(panels, range(0, columns, width), strict=True):
+        panel[:, : columns - start] = matrix[:, start : start + width]
+    return panels
+
+
+def _emit_tile(builder: Any, outs: Any, lefts: Any, right: Any, shape: Any, resume: Any) -> None:
+    vector, vectors, depth = shape
+    index = depth.type
+
+    def at(address: Any, offset: Any) -> Any:
+        return builder.gep(builder.bitcast(address, vector.as_pointer()), [offset])
+
+    cells = [(out, index(v)) for out in outs for v in range(vectors)]
+    sums = [cgutils.alloca_once_value(builder, ir.Constant(vector, None)) for _ in cells]
+    with builder.if_then(resume):
+        for total, cell in zip(sums, cells, strict=True):
+            builder.store(builder.load(at(*cell), align=1), total)
+    with cgutils.for_range(builder, depth) as loop:
+        line = builder.mul(loop.index, index(TILE_VECTORS))
+        columns = [
+            builder.load(at(right, builder.add(line, index(v))), align=1) for v in range(vectors)
+        ]
+        for row, left in enumerate(lefts):
+            factor = builder.load(builder.gep(left, [loop.index]))
+            factor = simd.emit_splat(builder, factor, vector.count)
+            for column, total in zip(columns, sums[row * vectors :], strict=False):
+                product = simd.emit_call(builder, "fmuladd", factor, column, builder.load(total))
+                builder.store(product, total)
+    for total, cell in zip(sums, cells, strict=True):
+        builder.store(builder.load(total), at(*cell), align=1)
+
+
+def _tile(rows: int) -> Any:
+    """An intrinsic for `rows` rows by up to TILE_VECTORS vectors, summed in registers."""
+
+    @intrinsic
+    def tile(typing: Any, out: Any, left: Any, panel: Any, place: Any, resume: Any) -> Any:
+        def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            row, column, start, depth, vectors = cgutils.unpack_tuple(builder, args[3])
+            pair = types.UniTuple(types.intp, 2)
+
+            def address(which: int, *index: Any) -> Any:
+                kinds = (signature.args[which], pair)
+                packed = context.make_tuple(builder, pair, index)
+                return simd.emit_address(context, builder, kinds, args[which], packed)
+
+            lines = [builder.add(row, row.type(i)) for i in range(rows)]
+            outs = [address(0, line, column) for line in lines]
+            lefts = [address(1, line, start) for line in lines]
+            right = address(2, start, start.type(0))
+            vector = context.get_value_type(simd.Vector(out.dtype))
+            for count in range(1, TILE_VECTORS + 1):
+                with builder.if_then(builder.icmp_signed("==", vectors, vectors.type(count))):
+                    _emit_tile(builder, outs, lefts, right, (vector, count, depth), args[4])
+
+        return types.void(out, left, panel, place, types.boolean), lower
+
+    return tile
+
+
+_full_tile, _pair_tile, _row_tile = _tile(TILE_ROWS), _tile(2), _tile(1)
+
+
+@routine
+def multiply(out: Array, left: Array, panels: Array, rows: int, columns: int, add: bool) -> None:
+    """out[:rows, :columns] = left @ right, or += with `add`; `panels` is `pack(right)`."""
+    depth, width = panels.shape[1], panels.shape[2]
+    for start in range(0, depth, DEPTH_BLOCK):
+        span, resume = min(DEPTH_BLOCK, depth - start), add or start > 0
+        for column in range(0, columns, width):
+            panel = panels[column // width]
+            vectors = (min(width, columns - column) + lanes(out) - 1) // lanes(out)
+            row = 0
+            while row < rows:
+                place = (row, column, start, span, vectors)
+                if row + TILE_ROWS <= rows:
+                    _full_tile(out, left, panel, place, resume)
+                    row += TILE_ROWS
+                elif row + 2 <= rows:
+                    _pair_tile(out, left, panel, place, resume)
+                    row += 2
+                else:
+                    _row_tile(out, left, panel, place, resume)
+                    row += 1
+
+
+@kernel
+def _multiply_rows(out: Array, left: Array, panels: Array) -> None:
+    multiply(out, left, panels, len(out), out.shape[1], np.bool_(False))
+
+
+def product(left: Array, panels: Array, columns: int) -> Array:
+    """left @ right on all threads, with its rows `padded`; `panels` is `pack(right)`."""
+    left = np.ascontiguousarray(left, panels.dtype)
+    out = aligned_zeros((len(left), padded(columns)), panels.dtype)
+    chunk = TILE_ROWS * max(16, 2**21 // panels.size)
+    run_chunks(lambda rows: _multiply_rows(out[rows], left[rows], panels), len(left), chunk)
+    return out

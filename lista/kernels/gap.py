@@ -1,0 +1,14 @@
+"""The lasso's duality gap from a code's sums, for floats and tensors alike."""
+
+from typing import Any
+
+
+def objective_and_gap(loss: Any, penalty: Any, alignment: Any, shrinkage: Any) -> tuple[Any, Any]:
+    """The objective, and its excess over the dual value of the rescaled residual.
+
+    With residual r and correlations g = r @ D.T - l2 * z: `loss` is |r|^2 + l2 * |z|^2,
+    `penalty` is thresholds @ |z|, `alignment` is z @ g, and `shrinkage` is the largest factor,
+    at most 1, that brings g within the thresholds. No term cancels against the signal's norm.
+    """
+    gap = (1 - shrinkage) ** 2 * loss / 2 + penalty - shrinkage * alignment
+    return loss / 2 + penalty, gap

@@ -1,0 +1,33 @@
+"""The teacher's rules of thumb, shared by CPU and GPU. They set its speed, never its answer.
+
+`depth` is a row's largest useful alpha over its alpha. A shallow row has few atoms, which
+coordinate descent finds quickly. A deep one has many, ill-conditioned, and ADMM finds them sooner.
+"""
+
+from typing import Any
+
+TINY = 8
+DESCENT_STEPS = 256
+MIN_DEPTH = 4.0
+MAX_ITERATIONS = 100
+MIN_BUDGET = 400  # under this max_iter, every row starts with coordinate descent
+RELAXATION = 1.8
+PATIENCE = 3  # rounds without a lower objective, after which only rounding is left
+
+
+def suits(n_atoms: int, n_features: int) -> bool:
+    """Whether ADMM repays its eigendecomposition and its dense products."""
+    return TINY < min(n_atoms, n_features) <= 1536 and n_atoms <= 32 * n_features
+
+
+def iterations(depth: Any) -> Any:
+    return 4 * depth**0.33
+
+
+def penalty(depth: Any) -> Any:
+    """ADMM's rho, for unit atoms."""
+    return 2.4 * depth**-0.58 / (1 + depth / 3e4) ** 0.42
+
+
+def working_set_size(support: int, violators: int) -> int:
+    return support + max(support // 3 + 8, min(2 * violators, support + 32))

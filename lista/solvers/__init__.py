@@ -1,0 +1,1 @@
+"""Exact solvers: one driver, and one small file for each method."""

@@ -1,0 +1,104 @@
+"""min weights @ |z| subject to |x - z @ D| <= epsilon, by a short series of lassos.
+
+With epsilon > 0, a secant search finds the alpha whose residual has that norm. With epsilon = 0,
+the method of multipliers adds each residual back to the signal. Any vector u bounds the optimum
+from below by (x @ u - epsilon * |u|) / max(|u @ D.T| / weights): that is the certificate.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from lista.atoms import row_norms
+from lista.problem import Problem
+from lista.solvers.batch import Batch, Stopping
+from lista.solvers.certified import solve_batch
+
+MAX_ROUNDS = 60
+SMALLEST_ALPHA = 1e-11  # of the largest useful one; correlations under it are rounding
+
+
+class _Search(NamedTuple):
+    """One row's search, for a signal of unit norm."""
+
+    epsilon: Tensor
+    alpha: Tensor
+    floor: Tensor
+    low: Tensor  # alphas known to leave too little residual, and too much
+    high: Tensor
+    last_alpha: Tensor
+    last_norm: Tensor
+    bound: Tensor
+
+
+def _next_alpha(search: _Search, norm: Tensor, aim: Tensor) -> _Search:
+    alpha, last_alpha, last_norm = search.alpha, search.last_alpha, search.last_norm
+    low, high = alpha.where(norm < aim, search.low), alpha.where(norm >= aim, search.high)
+    # On one support the squared residual is linear in alpha squared; across many, about a power.
+    slope = (alpha.square() - last_alpha.square()) / (norm.square() - last_norm.square())
+    near = (alpha.square() + slope * (aim.square() - norm.square())).sqrt()
+    far = alpha * (aim / norm) ** ((alpha / last_alpha).log() / (norm / last_norm).log())
+    guess = near.where((alpha / last_alpha).log().abs() < 0.1, far)
+    fallback = (low * high).sqrt().where(low > 0, alpha / 30)
+    guess = guess.where((guess > low.maximum(alpha / 30)) & (guess < high), fallback)
+    return search._replace(alpha=guess, low=low, high=high)
+
+
+def solve_constrained(
+    problem: Problem, batch: Batch, method: str, stopping: Stopping, epsilon: float, slack: float
+) -> tuple[Tensor, Tensor]:
+    """Float64 codes and relative gaps; the gap is infinite where no code meets the constraint.
+
+    A residual counts as zero under `slack` times the signal's norm.
+    """
+    batch = batch.on(problem.atoms.device)
+    scales = row_norms(batch.signals)[:, None]
+    codes = batch.signals.new_zeros(len(scales), problem.atoms.n_atoms)
+    reach = problem.largest_useful_alpha(batch.signals / scales)
+    gaps = codes.new_full((len(codes),), torch.inf).where(scales[:, 0] > epsilon, 0)
+    pending = ((scales[:, 0] > epsilon) & (reach > 0)).nonzero()[:, 0]
+    batch, reach, units = batch.select(pending), reach[pending], scales[pending]
+    init = None if batch.init is None else batch.init / units
+    batch, radius = Batch(batch.signals / units, batch.mask, init), epsilon / units[:, 0]
+    first = reach * radius.pow(2.2).clamp(min=1e-5)
+    zeros = torch.zeros_like(reach)
+    search = _Search(radius, first, SMALLEST_ALPHA * reach, zeros, reach, reach, zeros + 1, zeros)
+    shift, inner = torch.zeros_like(batch.signals), stopping._replace(tol=stopping.tol / 1e4)
+
+    for attempt in range(MAX_ROUNDS):
+        if not len(pending):
+            break
+        lasso = batch._replace(signals=batch.signals + shift, alpha=search.alpha[:, None])
+        if not attempt and batch.init is None:  # the CPU teacher can move alpha as it pivots
+            lasso = lasso._replace(radius=(radius * (1 - stopping.tol / 1e3)).where(radius > slack, 0))
+        found, lasso_gaps = solve_batch(problem, lasso, method, inner, torch.float64)
+        residuals = problem.residuals(batch.signals, found, batch.mask)
+        norm, dual = residuals.norm(dim=-1), residuals + shift
+        value = (batch.signals * dual).sum(-1) - search.epsilon * dual.norm(dim=-1)
+        bound = search.bound.fmax((value / problem.largest_useful_alpha(dual)).nan_to_num(0, 0, 0))
+        size = (found.abs() * (1 if problem.weights is None else problem.weights)).sum(-1)
+        equality = search.epsilon <= slack
+        feasible = norm <= search.epsilon.clamp(min=slack)
+        gap = (1 - bound / size).clamp(min=0).where(feasible, torch.nan)
+        # The lasso could not lower its residual however small alpha became.
+        settled = (norm > (1 - 1e-6) * search.last_norm) & (search.alpha <= search.floor)
+        orthogonal = problem.largest_useful_alpha(residuals) <= 100 * search.floor
+        infeasible = ~feasible & settled & orthogonal
+        codes[pending], gaps[pending] = found * scales[pending], gap.where(~infeasible, torch.inf)
+
+        # Aim inside the constraint, by what costs a third of the tolerance.
+        margin = stopping.tol / 3 * search.alpha * size / search.epsilon
+        aim = search.epsilon - margin.clamp(search.epsilon * 1e-13, search.epsilon / 2)
+        following = _next_alpha(search, norm, aim)
+        lower = torch.where(feasible, search.alpha, search.alpha / 10)
+        alpha = lower.where(equality, following.alpha).maximum(search.floor)
+        shift = (dual * (alpha / search.alpha)[:, None]).where(equality[:, None], 0)
+        search = following._replace(
+            alpha=alpha, last_alpha=search.alpha, last_norm=norm, bound=bound
+        )
+        hopeless = infeasible | ~lasso_gaps.isfinite()
+        keep = (~(gap <= stopping.tol) & ~hopeless).nonzero()[:, 0]
+        batch, shift, pending = batch._replace(init=found).select(keep), shift[keep], pending[keep]
+        search = _Search(*(part[keep] for part in search))
+    return codes, gaps
