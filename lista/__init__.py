@@ -18,6 +18,10 @@ _HOMES = {
     "Solution": "solvers.solution",
     "ZeroCodesWarning": "errors",
     "clear_cache": "atoms",
+    "learn_dictionary": "dictionary",
+    "Encoder": "encoders",
+    "load_encoder": "encoders",
+    "train_encoder": "training.train",
     "solve": "solvers.driver",
 }
 __all__ = list(_HOMES)

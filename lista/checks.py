@@ -110,8 +110,7 @@ def to_tensor(rows: Rows, dtype: torch.dtype | None = None, device: Device = Non
 def to_numpy(rows: Rows, dtype: Any) -> np.ndarray:
     """Writable and contiguous, by a copy if need be: the one array type that the kernels take."""
     if isinstance(rows, Tensor):
-        rows = rows.cpu()
-        rows = (rows.float() if rows.dtype is torch.bfloat16 else rows).numpy()
+        rows = (rows.float() if rows.dtype is torch.bfloat16 else rows).numpy(force=True)
     array = np.asarray(rows, dtype, order="C")
     return array if array.flags.behaved else array.copy()
 

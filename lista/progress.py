@@ -1,19 +1,25 @@
 """Progress bars for long steps."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+import sys
+from typing import Any, SupportsInt
+
+from tqdm import tqdm
 
 
-@contextmanager
-def progress_bar(show: bool, label: str, total: int, unit: str, done: int = 0) -> Iterator[Any]:
-    """A tqdm bar on stderr; in a log file it updates every ten seconds."""
-    import sys
+class _Silent:
+    def __enter__(self) -> "_Silent":
+        return self
 
-    from tqdm.auto import tqdm
+    def __exit__(self, *exception: object) -> None:
+        pass
 
+    def update(self, count: int = 1) -> None:
+        pass
+
+
+def progress_bar(show: bool, label: str, total: int, unit: str, done: SupportsInt = 0) -> Any:
+    """A bar on stderr, as a context manager; in a log file it updates every ten seconds."""
+    if not show:  # even a disabled tqdm starts a thread and takes a lock that a fork may inherit
+        return _Silent()
     interval = 0.1 if sys.stderr.isatty() else 10
-    with tqdm(
-        total=total, initial=done, desc=label, unit=unit, disable=not show, mininterval=interval
-    ) as bar:
-        yield bar
+    return tqdm(total=total, initial=int(done), desc=label, unit=unit, mininterval=interval)

@@ -10,8 +10,9 @@ ROUNDING = 1e-14  # a correlation or a curvature under this, on unit atoms, is n
 
 def shrink(values: Tensor, thresholds: Tensor, positive: bool = False) -> Tensor:
     """Soft thresholding, the proximal map of the l1 norm; one-sided if `positive`."""
-    above = torch.relu(values - thresholds)
-    return above if positive else above - torch.relu(-thresholds - values)
+    if positive:
+        return torch.relu(values - thresholds)
+    return values - torch.clamp(values, -thresholds, thresholds)
 
 
 def coordinate_descent(

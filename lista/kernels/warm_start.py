@@ -21,7 +21,7 @@ def suits(n_atoms: int, n_features: int) -> bool:
 
 
 def iterations(depth: Any) -> Any:
-    return 4 * depth**0.33
+    return 5.5 * depth**0.26
 
 
 def penalty(depth: Any) -> Any:

@@ -23,7 +23,7 @@ def _step(
     """Pass one atom's change on to the drive and, in the same loop, find the next change."""
     largest, positions = simd.splat(drive, -1), simd.splat(drive, 0)
     here = simd.lane_numbers(drive)
-    for i in range(0, len(drive), lanes(drive)):
+    for i in range(0, coupling.shape[1], lanes(drive)):
         value = fma(load(coupling, (atom, i)), change, load(drive, i))
         store(drive, i, value)
         size = simd.absolute(shrink(value, load(thresholds, i), floor) - load(codes, i))

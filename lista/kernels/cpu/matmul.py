@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 
 from lista.kernels.cpu import simd
 from lista.kernels.cpu.arrays import Array, aligned_zeros, lanes, padded
-from lista.kernels.cpu.jit import kernel, routine
+from lista.kernels.cpu.jit import inlined, kernel, routine
 from lista.kernels.cpu.threads import run_chunks
 
 TILE_ROWS = 6
@@ -33,7 +33,7 @@ def pack(matrix: Array, dtype: Any) -> Array:
 
 
 def _emit_tile(builder: Any, outs: Any, lefts: Any, right: Any, shape: Any, resume: Any) -> None:
-    vector, vectors, depth = shape
+    vector, vectors, depth, stride = shape
     index = depth.type
 
     def at(address: Any, offset: Any) -> Any:
@@ -45,10 +45,8 @@ def _emit_tile(builder: Any, outs: Any, lefts: Any, right: Any, shape: Any, resu
         for total, cell in zip(sums, cells, strict=True):
             builder.store(builder.load(at(*cell), align=1), total)
     with cgutils.for_range(builder, depth) as loop:
-        line = builder.mul(loop.index, index(TILE_VECTORS))
-        columns = [
-            builder.load(at(right, builder.add(line, index(v))), align=1) for v in range(vectors)
-        ]
+        line = builder.gep(right, [builder.mul(loop.index, stride)])
+        columns = [builder.load(at(line, index(v)), align=1) for v in range(vectors)]
         for row, left in enumerate(lefts):
             factor = builder.load(builder.gep(left, [loop.index]))
             factor = simd.emit_splat(builder, factor, vector.count)
@@ -65,7 +63,7 @@ def _tile(rows: int) -> Any:
     @intrinsic
     def tile(typing: Any, out: Any, left: Any, panel: Any, place: Any, resume: Any) -> Any:
         def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            row, column, start, depth, vectors = cgutils.unpack_tuple(builder, args[3])
+            row, column, start, depth, vectors, *corner = cgutils.unpack_tuple(builder, args[3])
             pair = types.UniTuple(types.intp, 2)
 
             def address(which: int, *index: Any) -> Any:
@@ -76,11 +74,12 @@ def _tile(rows: int) -> Any:
             lines = [builder.add(row, row.type(i)) for i in range(rows)]
             outs = [address(0, line, column) for line in lines]
             lefts = [address(1, line, start) for line in lines]
-            right = address(2, start, start.type(0))
+            right, shape = address(2, *corner), context.make_array(panel)(context, builder, args[2]).shape
+            stride = builder.extract_value(shape, 1)
             vector = context.get_value_type(simd.Vector(out.dtype))
             for count in range(1, TILE_VECTORS + 1):
                 with builder.if_then(builder.icmp_signed("==", vectors, vectors.type(count))):
-                    _emit_tile(builder, outs, lefts, right, (vector, count, depth), args[4])
+                    _emit_tile(builder, outs, lefts, right, (vector, count, depth, stride), args[4])
 
         return types.void(out, left, panel, place, types.boolean), lower
 
@@ -90,6 +89,22 @@ def _tile(rows: int) -> Any:
 _full_tile, _pair_tile, _row_tile = _tile(TILE_ROWS), _tile(2), _tile(1)
 
 
+@inlined
+def _strip(out: Array, left: Array, right: Array, rows: int, place: Any, resume: bool) -> None:
+    """All rows of one panel; `place` is a tile's, less its first row."""
+    row = 0
+    while row < rows:
+        if row + TILE_ROWS <= rows:
+            _full_tile(out, left, right, (row, *place), resume)
+            row += TILE_ROWS
+        elif row + 2 <= rows:
+            _pair_tile(out, left, right, (row, *place), resume)
+            row += 2
+        else:
+            _row_tile(out, left, right, (row, *place), resume)
+            row += 1
+
+
 @routine
 def multiply(out: Array, left: Array, panels: Array, rows: int, columns: int, add: bool) -> None:
     """out[:rows, :columns] = left @ right, or += with `add`; `panels` is `pack(right)`."""
@@ -97,20 +112,32 @@ def multiply(out: Array, left: Array, panels: Array, rows: int, columns: int, ad
     for start in range(0, depth, DEPTH_BLOCK):
         span, resume = min(DEPTH_BLOCK, depth - start), add or start > 0
         for column in range(0, columns, width):
-            panel = panels[column // width]
             vectors = (min(width, columns - column) + lanes(out) - 1) // lanes(out)
-            row = 0
-            while row < rows:
-                place = (row, column, start, span, vectors)
-                if row + TILE_ROWS <= rows:
-                    _full_tile(out, left, panel, place, resume)
-                    row += TILE_ROWS
-                elif row + 2 <= rows:
-                    _pair_tile(out, left, panel, place, resume)
-                    row += 2
-                else:
-                    _row_tile(out, left, panel, place, resume)
-                    row += 1
+            place = column, start, span, vectors, start, np.int64(0)
+            _strip(out, left, panels[column // width], rows, place, resume)
+
+
+@routine
+def multiply_unpacked(out: Array, left: Array, right: Array, rows: int, panel: Array) -> None:
+    """out[:rows] = left @ right, reading `right` where it lies; `panel` is room for one block.
+
+    For weights, which may change between calls. Padding in `out` is zeroed.
+    """
+    (depth, columns), width, step = right.shape, panel.shape[1], lanes(out)
+    for start in range(0, depth, len(panel)):
+        span = min(len(panel), depth - start)
+        for column in range(0, columns, width):
+            count = min(width, columns - column)
+            vectors = (count + step - 1) // step
+            source, corner = right, (start, column)
+            # A copy repays itself over many rows; a part of a vector cannot be read without one.
+            if rows > 4 * TILE_ROWS or count % step:
+                source, corner = panel, (np.int64(0), np.int64(0))
+                for k in range(span):
+                    for j in range(0, count, step):
+                        part = simd.load_part(right, (start + k, column + j), count - j)
+                        simd.store(panel, (k, j), part)
+            _strip(out, left, source, rows, (column, start, span, vectors, *corner), start > 0)
 
 
 @kernel

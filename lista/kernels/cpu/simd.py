@@ -123,6 +123,24 @@ def load(typing: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def load_part(typing: Any, array: Any, index: Any, count: Any) -> Any:
+    """As `load`, but reading at most `count` entries; the other lanes are zero."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = emit_address(context, builder, signature.args[:2], *args[:2])
+        vector = context.get_value_type(signature.return_type)
+        numbers = ir.Constant(ir.VectorType(_INT32, vector.count), list(range(vector.count)))
+        limit = emit_splat(builder, builder.trunc(args[2], _INT32), vector.count)
+        address, wanted = builder.bitcast(address, vector.as_pointer()), builder.icmp_signed("<", numbers, limit)
+        operands = [address, _INT32(1), wanted, ir.Constant(vector, None)]
+        kind = ir.FunctionType(vector, [operand.type for operand in operands])
+        name = f"llvm.masked.load.v{vector.count}f{array.dtype.bitwidth}.p0"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
+
+    return Vector(array.dtype)(array, index, types.int64), lower
+
+
+@intrinsic
 def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
     """Write a vector from `array[index]` on, converting it to the array's type."""
 

@@ -1,0 +1,1 @@
+"""Files, bundled data sets, patches and preprocessing."""

@@ -1,0 +1,231 @@
+"""What all encoders share: scaling, the forward pass, certificates and the model file."""
+
+import inspect
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from lista import checks, storage
+from lista.atoms import Atoms, row_scales
+from lista.checks import ArrayLike
+from lista.data.preprocessing import Preprocessing
+from lista.encoders.inference import Network
+from lista.errors import InputError
+from lista.kernels.cpu.program import Program
+from lista.kernels.layers import Layers, Value, Weight
+from lista.problem import Problem
+from lista.solvers.driver import DEFAULT_TOL, solve
+from lista.solvers.solution import Solution
+from lista.storage import PathLike, Tensors
+
+Weights = dict[str, Weight]
+ARCHITECTURES: dict[str, type["Encoder"]] = {}
+MAX_DEPTH = 10_000
+
+
+class Encoder(nn.Module):
+    """A network from signals (..., n_features) to codes (..., n_atoms), in the input's type.
+
+    Untrained, an encoder of depth d is d + 1 steps of its parent iteration.
+
+    Args:
+        dictionary, alpha, positive, weights, l2: The lasso, as for `lista.solve`.
+        depth: The number of layers after the first shrinkage.
+        signal_scale: About the norm of a signal. The layers see data near 1, whatever it is.
+        options: Those of the architecture.
+
+    An architecture gives `start`, `unroll`, `step_sizes`, `derive`, and perhaps `candidates`.
+    """
+
+    arch: ClassVar[str]
+    fixed: ClassVar[tuple[str, ...]] = ()  # the tensors from `start` that are not learned
+
+    def __init_subclass__(cls) -> None:
+        if "arch" in vars(cls):
+            ARCHITECTURES[cls.arch] = cls
+
+    @staticmethod
+    def start(problem: Problem, depth: int, *args: Any, **options: Any) -> Tensors:
+        """The untrained tensors. Its keyword parameters are the architecture's options."""
+        raise NotImplementedError
+
+    def derive(self) -> Tensors:
+        """The weights that `unroll` reads, from the tensors that are learned."""
+        raise NotImplementedError
+
+    @staticmethod
+    def unroll(layers: Layers, x: Value, weights: Weights, depth: int, **options: Any) -> Value:
+        raise NotImplementedError
+
+    def step_sizes(self) -> dict[str, float]:
+        """For each parameter, how far an optimiser's step may move an entry."""
+        raise NotImplementedError
+
+    @staticmethod
+    def candidates(problem: Problem, signals: Tensor) -> list[dict[str, Any]]:
+        """Options that are worth comparing, untrained, on these signals."""
+        return [{}]
+
+    def __init__(
+        self,
+        dictionary: ArrayLike,
+        alpha: float,
+        depth: int = 7,
+        *,
+        positive: bool = False,
+        weights: ArrayLike | None = None,
+        l2: float = 0.0,
+        signal_scale: float | None = None,
+        **options: Any,
+    ) -> None:
+        problem = Problem.create(dictionary, alpha, positive=positive, weights=weights, l2=l2, device="cpu")
+        depth, options = self.check(depth, options)
+        atom_scale = float(row_scales(problem.atoms.norms.median()[None]))
+        if signal_scale is None:
+            signal_scale = problem.alpha / atom_scale
+        signal_scale = checks.number(signal_scale, "signal_scale")
+        atoms = problem.atoms
+        if atom_scale != 1:
+            atoms = Atoms(problem.dictionary / atom_scale, atoms.l2 / atom_scale / atom_scale)
+        scaled = problem._replace(atoms=atoms, alpha=problem.alpha / atom_scale / signal_scale)
+        description = {
+            "arch": self.arch,
+            "depth": depth,
+            "options": options,
+            "alpha": problem.alpha,
+            "positive": problem.positive,
+            "l2": problem.atoms.l2,
+            "scales": [1 / signal_scale, signal_scale / atom_scale],
+        }
+        started = self.start(scaled, depth, **options)
+        tensors = {name: value.float().contiguous().clone() for name, value in started.items()}
+        tensors = storage.prefixed("network", tensors) | {"dictionary": problem.dictionary.clone()}
+        if problem.weights is not None:
+            tensors["weights"] = problem.weights.clone()
+        self._assemble(description, tensors)
+
+    @classmethod
+    def check(cls, depth: int, options: dict[str, Any]) -> tuple[int, dict[str, Any]]:
+        """The depth, and the options with their defaults."""
+        if checks.count(depth, "depth", 0) > MAX_DEPTH:
+            raise InputError(f"depth must be at most {MAX_DEPTH}, not {depth}")
+        known = list(inspect.signature(cls.start).parameters.values())[2:]
+        defaults = {parameter.name: parameter.default for parameter in known}
+        if unknown := set(options) - set(defaults):
+            valid = ", ".join(defaults) or "none"
+            raise InputError(f"{cls.arch} has no option {min(unknown)}; its options are: {valid}")
+        plain = {k: v.item() if hasattr(v, "item") else v for k, v in options.items()}
+        return int(depth), defaults | plain
+
+    def _assemble(self, description: dict[str, Any], tensors: Tensors) -> None:
+        super().__init__()
+        self._description = description
+        self.depth, self.options = self.check(description["depth"], description["options"])
+        self.alpha, self.positive, self.l2 = (description[k] for k in ("alpha", "positive", "l2"))
+        # Not buffers: they define the problem, which `.half()` must not round.
+        self.dictionary, self.atom_weights = tensors["dictionary"], tensors.get("weights")
+        self.preprocessing = Preprocessing(self.dictionary.shape[1])
+        for name, tensor in sorted(storage.section("network", tensors).items()):
+            if name in self.fixed:
+                self.register_buffer(name, tensor)
+            else:
+                self.register_parameter(name, nn.Parameter(tensor))
+        scales = [float(scale) for scale in description["scales"]]
+        self.network = Network(self.unroll, self.depth, self.options, self.positive, scales)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...  # the tensors from `start`
+
+    def _prepare(self, x: ArrayLike) -> Tensor:
+        if not isinstance(x, Tensor):
+            rows = checks.as_real(x, "x")
+            x = checks.to_tensor(rows, checks.float_type(rows), next(self.parameters()).device)
+        elif x.is_complex():
+            raise InputError("x holds complex numbers; only real ones are supported")
+        elif not x.is_floating_point():
+            x = x.double()
+        preprocessing = self.preprocessing
+        if not torch.jit.is_tracing():
+            checks.require_features(x, preprocessing.n_inputs)
+        return x if preprocessing.is_identity else preprocessing(x)
+
+    def forward(self, x: ArrayLike) -> Tensor:
+        x = self._prepare(x)
+        if x.ndim == 2:
+            codes = self.network(x, self.derive(), self.training)
+        else:
+            codes = self.network(x.reshape(-1, x.shape[-1]), self.derive(), self.training)
+            codes = codes.reshape(*x.shape[:-1], codes.shape[-1])
+        return codes if codes.dtype == x.dtype else codes.to(x.dtype)
+
+    def record(self) -> Program:
+        """The layers as a program. Recording them checks that options and shapes fit."""
+        shapes = {name: tuple(weight.shape) for name, weight in self.derive().items()}
+        return self.network.program(self.dictionary.shape[1], shapes)
+
+    def problem(self, device: checks.Device = None) -> Problem:
+        """The lasso whose codes this encoder approximates."""
+        return Problem.create(self.dictionary, self.alpha, device=device, **self._lasso_options())
+
+    def _lasso_options(self) -> dict[str, Any]:
+        return {"positive": self.positive, "weights": self.atom_weights, "l2": self.l2}
+
+    @torch.no_grad()
+    def gap(self, x: ArrayLike) -> Tensor:
+        """The duality gap of each row's learned code, over its objective."""
+        signals = self._prepare(x)
+        problem = self.problem(signals.device)
+        pair = (part.to(problem.atoms.device) for part in (signals, self(x)))
+        return problem.certify(*pair).gap.to(signals.dtype).to(signals.device)
+
+    @torch.no_grad()
+    def refine(self, x: ArrayLike, tol: float = DEFAULT_TOL) -> Solution:
+        """Certified codes: the teacher, started from the learned ones."""
+        signals, start = self._prepare(x), self(x).nan_to_num(0, 0, 0)
+        options = self._lasso_options()
+        return solve(signals, self.dictionary, self.alpha, tol=tol, init=start, **options)
+
+    def describe(self) -> tuple[dict[str, Any], Tensors]:
+        steps, projection = self.preprocessing.describe()
+        own = {name: tensor for name, tensor in self.state_dict().items() if "." not in name}
+        tensors = storage.prefixed("network", own) | storage.prefixed("preprocessing", projection)
+        tensors["dictionary"] = self.dictionary
+        if self.atom_weights is not None:
+            tensors["weights"] = self.atom_weights
+        return self._description | {"preprocessing": steps}, tensors
+
+    @staticmethod
+    def restore(description: dict[str, Any], tensors: Tensors) -> "Encoder":
+        architecture = ARCHITECTURES[checks.choice(description["arch"], "arch", ARCHITECTURES)]
+        encoder = architecture.__new__(architecture)
+        encoder._assemble(description, tensors)
+        projection = storage.section("preprocessing", tensors)
+        encoder.preprocessing = Preprocessing.restore(description["preprocessing"], projection)
+        if encoder.dictionary.shape != (encoder.record().n_outputs, encoder.preprocessing.n_features):
+            raise InputError("the encoder's weights do not fit its dictionary")
+        return encoder.eval()
+
+    def save(self, path: PathLike) -> None:
+        """Write the weights, the lasso and the preprocessing to one safetensors file."""
+        storage.save(path, "encoder", *self.describe())
+
+    def extra_repr(self) -> str:
+        n_atoms, n_features = self.dictionary.shape
+        return f"{n_features} features, {n_atoms} atoms, depth={self.depth}, alpha={self.alpha:g}"
+
+
+def load_encoder(path: PathLike) -> Encoder:
+    """The encoder that `Encoder.save` wrote, on the CPU and in eval mode. Runs no stored code."""
+    with storage.load(path, "encoder") as (description, tensors):
+        return Encoder.restore(description, tensors)
+
+
+def root_mean_square(tensor: Tensor) -> float:
+    return float(tensor.detach().double().square().mean().sqrt())
+
+
+def log_thresholds(problem: Problem, step: Tensor | float) -> Tensor:
+    """One for each atom. Logarithms keep thresholds positive, and let them change by ratios."""
+    return (problem.thresholds() * step).expand(problem.atoms.n_atoms).log().clamp(-80, 80)

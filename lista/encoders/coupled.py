@@ -1,0 +1,33 @@
+"""The layer that Step-LISTA, LISTA-CP and ALISTA share: z = shrink(z + step * (x - z @ D) @ W)."""
+
+from typing import Any
+
+from lista import checks
+from lista.encoders.base import Encoder, Weights
+from lista.errors import InputError
+from lista.kernels.layers import Layers, Value
+
+
+class CoupledEncoder(Encoder):
+    """Reads "D", and for each layer "W" (or one for all), "steps", "decay" and "thresholds"."""
+
+    @staticmethod
+    def unroll(
+        layers: Layers, x: Value, weights: Weights, depth: int, support: float = 0.0, **options: Any
+    ) -> Value:
+        """With `support`, the largest entries go unshrunk: that share of them by the last layer."""
+        if checks.number(support, "support", zero=True) >= 1:
+            raise InputError(f"support must be under 1, not {support}")
+        codes, residual, n_atoms = None, x, weights["D"].shape[0]
+        for layer in range(depth + 1):
+            terms, thresholds = [], weights["thresholds"][layer]
+            if codes is not None:
+                residual = layers.mix((1, x), (-1, layers.linear(codes, weights["D"])))
+                terms.append((weights["decay"][layer], codes))
+            matrix = weights["W"] if len(weights["W"].shape) == 2 else weights["W"][layer]
+            terms.append((weights["steps"][layer], layers.linear(residual, matrix)))
+            if keep := int(support * n_atoms * min(1, (layer + 1) / (0.7 * (depth + 1)))):
+                codes = layers.select(layers.mix(*terms), thresholds, keep)
+            else:
+                _, codes = layers.shrink(*terms, thresholds=thresholds)
+        return codes

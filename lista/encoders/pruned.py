@@ -1,0 +1,32 @@
+"""LISTA with most of its lateral connections cut (Gregor & LeCun 2010)."""
+
+import torch
+
+from lista import checks
+from lista.encoders.lista import LISTA
+from lista.errors import InputError
+from lista.problem import Problem
+from lista.storage import Tensors
+
+
+class PrunedLISTA(LISTA):
+    """Only the share `density` of S that is largest at the start stays, and is learned.
+
+    The product is still dense: pruning saves weights, not time.
+    """
+
+    arch = "lista_pruned"
+    fixed = ("connected",)
+
+    @staticmethod
+    def start(problem: Problem, depth: int, density: float = 0.2) -> Tensors:
+        if checks.number(density, "density") > 1:
+            raise InputError(f"density must be at most 1, not {density}")
+        tensors = LISTA.start(problem, depth)
+        sizes = tensors["S"].abs().flatten()
+        kept = sizes.topk(max(1, round(density * len(sizes)))).indices
+        connected = torch.zeros_like(sizes).index_fill_(0, kept, 1).view_as(tensors["S"])
+        return tensors | {"S": tensors["S"] * connected, "connected": connected}
+
+    def derive(self) -> Tensors:
+        return super().derive() | {"S": self.S * self.connected}

@@ -1,0 +1,110 @@
+"""Atomic writes, and the safetensors container that holds every model and checkpoint."""
+
+import json
+import os
+import uuid
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from lista.errors import InputError
+
+FORMAT_VERSION = 1
+PathLike = str | os.PathLike[str]
+Tensors = dict[str, Tensor]
+
+
+@contextmanager
+def atomic_path(path: PathLike) -> Iterator[Path]:
+    """A temporary path that replaces `path` once it is whole and on disk, and otherwise goes."""
+    path = Path(path).resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        yield temporary
+        with temporary.open("rb+") as file:
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, f"cannot write {path}: {error.strerror or error}") from error
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_atomically(path: PathLike, content: bytes) -> None:
+    with atomic_path(path) as temporary:
+        temporary.write_bytes(content)
+
+
+def _checksum(description: str, tensors: Tensors) -> str:
+    total = zlib.crc32(description.encode())
+    for name in sorted(tensors):
+        total = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, total)
+    return str(total)
+
+
+def save(path: PathLike, kind: str, description: dict[str, Any], tensors: Tensors) -> None:
+    tensors = {
+        name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+        for name, tensor in tensors.items()
+    }
+    text = json.dumps(description, sort_keys=True)
+    metadata = {
+        "format": "lista",
+        "format_version": str(FORMAT_VERSION),
+        "kind": kind,
+        "description": text,
+        "crc32": _checksum(text, tensors),
+    }
+    write_atomically(path, safetensors.torch.save(tensors, metadata))
+
+
+@contextmanager
+def load(path: PathLike, kind: str) -> Iterator[tuple[dict[str, Any], Tensors]]:
+    """A file's description and tensors. If they prove unusable, the error names the file."""
+    if not Path(path).is_file():
+        raise FileNotFoundError(f"there is no {kind} file at {path}")
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            metadata = file.metadata() or {}
+            _check_header(path, kind, metadata)
+            names = file.keys()
+            tensors = {name: file.get_tensor(name).clone() for name in names}
+    except safetensors.SafetensorError as error:
+        raise InputError(f"{path} is truncated, or is not a safetensors file: {error}") from None
+    if metadata.get("crc32") != _checksum(metadata.get("description", ""), tensors):
+        raise InputError(f"{path} is damaged: its checksum does not match")
+    try:
+        yield json.loads(metadata["description"]), tensors
+    except (LookupError, TypeError, ValueError, RuntimeError, AttributeError) as error:
+        raise InputError(f"{path} does not hold a usable {kind}: {error}") from error
+
+
+def _check_header(path: PathLike, kind: str, metadata: dict[str, str]) -> None:
+    version = metadata.get("format_version", "")
+    if metadata.get("format") != "lista" or not version.isdecimal():
+        raise InputError(f"{path} is a safetensors file, but lista did not write it")
+    if int(version) > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {version}, newer than the {FORMAT_VERSION} "
+            "that this lista reads: upgrade lista"
+        )
+    if metadata.get("kind") != kind:
+        raise InputError(f"{path} holds a model of the kind {metadata.get('kind')}, not {kind}")
+
+
+def prefixed(prefix: str, tensors: Tensors) -> Tensors:
+    return {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}
+
+
+def section(prefix: str, tensors: Tensors) -> Tensors:
+    """The inverse of `prefixed`."""
+    start = len(prefix) + 1
+    return {name[start:]: value for name, value in tensors.items() if name[:start] == f"{prefix}."}

@@ -1,0 +1,1 @@
+"""Training an encoder toward the teacher's codes, the objective, or true codes."""

@@ -1,0 +1,71 @@
+"""Rows to train on, their target codes, and the loss between an encoder and them."""
+
+import warnings
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lista.checks import Rows
+from lista.errors import ConvergenceWarning, InputError
+from lista.problem import Problem
+from lista.sampling import draw_indices, take
+
+VALIDATION_SHARE, MAX_VALIDATION_ROWS = 0.1, 4096
+
+# From a batch's signals, an encoder's codes and the target codes, to a positive value a row.
+Loss = Callable[[Tensor, Tensor, Tensor | None], Tensor]
+
+
+class Examples(NamedTuple):
+    """Some `rows` of signals and codes, either of which may be on disk."""
+
+    signals: Rows
+    codes: Rows | None
+    rows: np.ndarray
+
+    def batch(self, places: np.ndarray | slice, device: torch.device) -> tuple[Tensor, Tensor | None]:
+        rows = self.rows[places]
+        signals = take(self.signals, rows, None, device)
+        signals = signals if signals.dtype is torch.float64 else signals.float()
+        return signals, None if self.codes is None else take(self.codes, rows, signals.dtype, device)
+
+    def split(self, seed: int) -> tuple["Examples", "Examples"]:
+        """Training and validation rows. A single row has to be both."""
+        count = min(max(1, round(VALIDATION_SHARE * len(self.rows))), MAX_VALIDATION_ROWS)
+        held_out = draw_indices(len(self.rows), count, seed, 0)
+        rest = np.delete(self.rows, held_out) if len(self.rows) > 1 else self.rows
+        return self._replace(rows=rest), self._replace(rows=self.rows[held_out])
+
+
+def certified_examples(signals: Rows, codes: Rows, gaps: np.ndarray, tol: float) -> Examples:
+    """The rows whose codes the teacher certified; it says so if there are others."""
+    rows = np.flatnonzero(gaps <= tol)
+    if not len(rows):
+        raise InputError(f"the teacher certified no code at a gap of {tol:g}; try a larger alpha")
+    if missed := len(gaps) - len(rows):
+        message = f"{missed} of {len(gaps)} teacher codes are uncertified, and left out of training"
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    return Examples(signals, codes, rows)
+
+
+def code_loss(code_scale: float) -> Loss:
+    """The squared distance to the target codes, in units of `code_scale`."""
+
+    def loss(signals: Tensor, codes: Tensor, targets: Tensor | None) -> Tensor:
+        assert targets is not None
+        return ((codes - targets) / code_scale).square().sum(-1)
+
+    return loss
+
+
+def objective_loss(problem: Problem, signal_scale: float) -> Loss:
+    """The lasso's objective, in units of `signal_scale` squared."""
+    scaled = problem._replace(alpha=problem.alpha / signal_scale)
+
+    def loss(signals: Tensor, codes: Tensor, targets: Tensor | None) -> Tensor:
+        return scaled.objective(signals.double() / signal_scale, codes.double() / signal_scale)
+
+    return loss

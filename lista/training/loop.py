@@ -1,0 +1,140 @@
+"""The training loop: Adam on a fixed schedule, which keeps the best weights and backs off."""
+
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+
+from lista import distributed, storage
+from lista.checkpoints import Checkpoints, State
+from lista.encoders import Encoder
+from lista.errors import ConvergenceWarning
+from lista.progress import progress_bar
+from lista.sampling import draw_indices
+from lista.training.examples import Examples, Loss
+
+VALIDATIONS = 25
+DIVERGED = 3.0  # times the best validation loss
+BACK_OFF, SMALLEST_RATE = 0.3, 1e-3
+TINY = 1e-30
+
+# Called with the step and the encoder, before training and at each validation.
+Monitor = Callable[[int, Encoder], None]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: int
+    batch_size: int
+    seed: int
+
+    def rate(self, step: int) -> float:
+        """A short warm-up, then a straight line to zero."""
+        return min(step / min(50, self.steps / 4), 1 - (step - 1) / self.steps)
+
+
+@dataclass(frozen=True)
+class Hooks:
+    progress: bool = False
+    monitor: Monitor | None = None
+    checkpoints: Checkpoints = field(default_factory=Checkpoints)
+    ranks: distributed.Ranks = field(default_factory=distributed.Ranks)
+
+
+@torch.no_grad()
+def mean_loss(encoder: Encoder, examples: Examples, loss: Loss) -> float:
+    device, total = next(encoder.parameters()).device, 0.0
+    for start in range(0, len(examples.rows), 2048):
+        signals, targets = examples.batch(slice(start, start + 2048), device)
+        total += float(loss(signals, encoder(signals), targets).sum(dtype=torch.float64))
+    return total / len(examples.rows) if math.isfinite(total) else math.inf
+
+
+class _Progress:
+    """All that a resumed run needs."""
+
+    def __init__(self, encoder: Encoder, loss: float) -> None:
+        self.encoder, self.step, self.rate, self.lowest = encoder, 0, 1.0, loss
+        sizes = encoder.step_sizes()
+        groups = [{"params": [p], "size": sizes[name]} for name, p in encoder.named_parameters()]
+        self.optimizer = torch.optim.Adam(groups, betas=(0.9, 0.99), eps=1e-12, fused=True)
+        self.best = self._weights()
+
+    def _weights(self) -> State:
+        return {name: value.clone() for name, value in self.encoder.state_dict().items()}
+
+    def review(self, loss: float) -> None:
+        if loss < self.lowest:
+            self.lowest, self.best = loss, self._weights()
+        elif not loss <= DIVERGED * self.lowest:
+            self.encoder.load_state_dict(self.best)
+            self.optimizer.state.clear()
+            self.rate *= BACK_OFF
+
+    def state(self) -> State:
+        numbers = torch.tensor([self.step, self.rate, self.lowest], dtype=torch.float64)
+        state = storage.prefixed("now", self._weights()) | storage.prefixed("best", self.best)
+        for index, moments in self.optimizer.state_dict()["state"].items():
+            state |= storage.prefixed(f"adam.{index}", moments)
+        return state | {"numbers": numbers}
+
+    def resume(self, state: State) -> None:
+        step, self.rate, self.lowest = state["numbers"].tolist()
+        self.step, self.best = int(step), storage.section("best", state)
+        self.encoder.load_state_dict(storage.section("now", state))
+        groups = self.optimizer.state_dict()["param_groups"]
+        moments = {index: storage.section(f"adam.{index}", state) for index in range(len(groups))}
+        moments = {index: saved for index, saved in moments.items() if saved}
+        self.optimizer.load_state_dict({"state": moments, "param_groups": groups})
+
+
+def fit(
+    encoder: Encoder,
+    training: Examples,
+    validation: Examples,
+    loss: Loss,
+    schedule: Schedule,
+    hooks: Hooks,
+) -> None:
+    """Leave `encoder` in eval mode with the weights, first ones included, that validate best."""
+    device, ranks = next(encoder.parameters()).device, hooks.ranks
+    progress = _Progress(encoder, ranks.agree(mean_loss(encoder, validation, loss)))
+    if saved := hooks.checkpoints.load():
+        progress.resume(saved)
+    elif hooks.monitor:
+        hooks.monitor(0, encoder)
+    model, optimizer = ranks.replicate(encoder.train()), progress.optimizer
+    interval = max(10, schedule.steps // VALIDATIONS)
+
+    with progress_bar(hooks.progress, encoder.arch, schedule.steps, "step", progress.step) as bar:
+        while progress.step < schedule.steps and progress.rate >= SMALLEST_RATE:
+            step = progress.step = progress.step + 1
+            places = draw_indices(len(training.rows), schedule.batch_size, schedule.seed, step)
+            signals, targets = training.batch(ranks.share(places), device)
+            optimizer.zero_grad()
+            _logarithm(loss(signals, model(signals), targets)).backward()
+            for group in optimizer.param_groups:
+                group["lr"] = group["size"] * progress.rate * schedule.rate(step)
+            optimizer.step()
+            if step % interval == 0 or step == schedule.steps:
+                progress.review(ranks.agree(mean_loss(encoder, validation, loss)))
+                if hooks.monitor:
+                    hooks.monitor(step, encoder)
+            bar.update()
+            if hooks.checkpoints.due():
+                hooks.checkpoints.save(progress.state())
+
+    if progress.rate < SMALLEST_RATE and progress.lowest > 1e-10:  # under it, rounding is all noise
+        message = f"training kept diverging and stopped at step {progress.step}, with its best weights"
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    nn.Module.zero_grad(encoder)
+    encoder.load_state_dict(progress.best)
+    encoder.eval()
+
+
+def _logarithm(losses: Tensor) -> Tensor:
+    """Gradients of the logarithm keep their size as the loss falls, and when an outlier comes."""
+    return (losses.mean() + TINY).log()
