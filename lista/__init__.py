@@ -22,6 +22,10 @@ _HOMES = {
     "Encoder": "encoders",
     "load_encoder": "encoders",
     "train_encoder": "training.train",
+    "SRC": "classifier.src",
+    "Recognition": "classifier.src",
+    "load_classifier": "classifier.src",
+    "SparseCoder": "transformer",
     "solve": "solvers.driver",
 }
 __all__ = list(_HOMES)

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,28 @@ from torch import Tensor
 from lista.errors import InputError
 
 ArrayLike = Any  # a tensor, or whatever `numpy.asarray` takes
-Rows = Any  # a NumPy array (perhaps memory-mapped) or a tensor, of a real type, never written to
+Rows = Any  # a NumPy array, a tensor or LazyRows, of a real type, never written to
 Device = torch.device | str | None
 
 CPU = torch.device("cpu")
 _FLOAT_TYPES = {2: torch.float16, 4: torch.float32}
 _SCAN_ENTRIES = 2**20
+
+
+class LazyRows:
+    """A matrix that is read, or computed, only for the rows asked for."""
+
+    ndim = 2
+
+    def __init__(self, read: Callable[[Any], np.ndarray], n_rows: int) -> None:
+        self._read, first = read, read(slice(0, 1))
+        self.shape, self.dtype = (n_rows, first.shape[1]), first.dtype
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice | np.ndarray) -> np.ndarray:
+        return self._read(rows)
 
 
 def as_real(value: ArrayLike, name: str) -> Rows:
@@ -30,7 +46,7 @@ def as_real(value: ArrayLike, name: str) -> Rows:
         if not value.is_cpu or value.dtype is torch.bfloat16:
             return value.detach()
         return value.numpy(force=True)
-    if type(value) is not np.ndarray:
+    if type(value) not in (np.ndarray, LazyRows):
         if hasattr(value, "toarray"):
             raise InputError(f"{name} is a sparse matrix; pass {name}.toarray()")
         if np.ma.is_masked(value):

@@ -99,7 +99,7 @@ def learn_dictionary(
             if residuals is not None:
                 _replace_idle(atoms, code_moments, cross_moments, project(_worst(residuals)))
             bar.update()
-            if checkpoints.due():
+            if checkpoints.due() or step == steps:
                 saved = dict(zip(names, (atoms, code_moments, cross_moments), strict=True))
                 checkpoints.save({"step": torch.tensor(step), **saved})
     return unit_rows(atoms.double()).to(checks.device_of(signals), checks.float_type(signals))

@@ -51,7 +51,10 @@ class Preprocessing(nn.Module):
         if self.center:
             x = x - x.mean(-1, keepdim=True)
         if self.norm != "none":
-            x = nn.functional.normalize(x, dim=-1, eps=torch.finfo(x.dtype).eps)
+            norms = x.norm(dim=-1, keepdim=True)
+            # What centring leaves of a flat row is rounding, which must not be scaled up.
+            floor = torch.finfo(x.dtype).eps * self.n_features**0.5 * self.center
+            x = x / torch.where(norms <= floor, torch.inf, norms)
         return x * self.n_features**0.5 if self.norm == "std" else x
 
     def describe(self) -> tuple[dict[str, Any], Tensors]:

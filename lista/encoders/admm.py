@@ -12,6 +12,8 @@ from lista.kernels.layers import Layers, Value
 from lista.problem import Problem
 from lista.storage import Tensors
 
+BY_LAYER = "log_rho", "log_gain", "log_level", "mixing"  # these suit any dictionary
+
 
 class LADMM(Encoder):
     """Each layer is a ridge solve, as two thin products, and a reflected shrinkage:
@@ -88,6 +90,6 @@ class LADMM(Encoder):
     def step_sizes(self) -> dict[str, float]:
         matrices = "basis", "first", "down", "up"
         sizes = {name: 0.006 * root_mean_square(getattr(self, name)) for name in matrices}
-        by_layer = dict.fromkeys(("log_rho", "log_gain", "log_level", "mixing"), 0.03)
+        by_layer = dict.fromkeys(BY_LAYER, 0.03)
         by_entry = {"log_gains": 0.006, "log_thresholds": 0.003, "log_units": 0.003}
         return sizes | by_layer | by_entry | {"mixing_by_atom": 0.0015}

@@ -38,6 +38,5 @@ class LISTA(Encoder):
         return codes
 
     def step_sizes(self) -> dict[str, float]:
-        n_features, n_atoms = self.W.shape
-        size = root_mean_square(self.W)
-        return {"W": 0.2 * size, "S": 0.2 / n_atoms, "log_thresholds": 0.02}
+        # ISTA's step is far too timid for a few layers, so W has a long way to grow.
+        return {"W": 0.5 * root_mean_square(self.W), "S": 0.5 / len(self.S), "log_thresholds": 0.03}

@@ -1,5 +1,7 @@
 """The kernels in plain torch. These define the fast ones, and serve any device without one."""
 
+import itertools
+
 import torch
 from torch import Tensor
 
@@ -108,3 +110,15 @@ def _sweep(tableau: Tensor, swept: Tensor, at: Tensor, leaving: Tensor) -> None:
     line = torch.where(at, torch.where(leaving, 1.0, -1.0)[:, None], line)
     tableau.masked_fill_(at[:, :, None] | at[:, None, :], 0)
     tableau.baddbmm_(line[:, :, None], (line * weight[:, None])[:, None, :], alpha=-1)
+
+
+def class_residuals(
+    signals: Tensor, codes: Tensor, atoms: Tensor, starts: list[int]
+) -> tuple[Tensor, Tensor]:
+    """For each class, the norm of what its atoms leave of each signal, and its codes' l1 norm.
+
+    Class c has the atoms from starts[c] up to starts[c + 1].
+    """
+    parts = [slice(start, end) for start, end in itertools.pairwise(starts)]
+    residuals = [signals.addmm(codes[:, part], atoms[part], alpha=-1).norm(dim=1) for part in parts]
+    return torch.stack(residuals, 1), torch.stack([codes[:, part].abs().sum(1) for part in parts], 1)

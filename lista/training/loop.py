@@ -2,15 +2,16 @@
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
 from dataclasses import dataclass, field
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from lista import distributed, storage
 from lista.checkpoints import Checkpoints, State
-from lista.encoders import Encoder
 from lista.errors import ConvergenceWarning
 from lista.progress import progress_bar
 from lista.sampling import draw_indices
@@ -21,8 +22,10 @@ DIVERGED = 3.0  # times the best validation loss
 BACK_OFF, SMALLEST_RATE = 0.3, 1e-3
 TINY = 1e-30
 
-# Called with the step and the encoder, before training and at each validation.
-Monitor = Callable[[int, Encoder], None]
+Trainable = Any  # a module with `arch` and `step_sizes`, as an `Encoder` has
+
+# Called with the step, the model, and its training and validation examples, at each validation.
+Monitor = Callable[[int, Trainable, Examples, Examples], None]
 
 
 @dataclass(frozen=True)
@@ -44,8 +47,15 @@ class Hooks:
     ranks: distributed.Ranks = field(default_factory=distributed.Ranks)
 
 
+@contextmanager
+def training_context(device: torch.device) -> Iterator[None]:
+    """Gradients in full precision, whatever mode the caller is in."""
+    with torch.inference_mode(False), torch.enable_grad(), torch.autocast(device.type, enabled=False):
+        yield
+
+
 @torch.no_grad()
-def mean_loss(encoder: Encoder, examples: Examples, loss: Loss) -> float:
+def mean_loss(encoder: Trainable, examples: Examples, loss: Loss) -> float:
     device, total = next(encoder.parameters()).device, 0.0
     for start in range(0, len(examples.rows), 2048):
         signals, targets = examples.batch(slice(start, start + 2048), device)
@@ -56,7 +66,7 @@ def mean_loss(encoder: Encoder, examples: Examples, loss: Loss) -> float:
 class _Progress:
     """All that a resumed run needs."""
 
-    def __init__(self, encoder: Encoder, loss: float) -> None:
+    def __init__(self, encoder: Trainable, loss: float) -> None:
         self.encoder, self.step, self.rate, self.lowest = encoder, 0, 1.0, loss
         sizes = encoder.step_sizes()
         groups = [{"params": [p], "size": sizes[name]} for name, p in encoder.named_parameters()]
@@ -92,7 +102,7 @@ class _Progress:
 
 
 def fit(
-    encoder: Encoder,
+    encoder: Trainable,
     training: Examples,
     validation: Examples,
     loss: Loss,
@@ -105,7 +115,7 @@ def fit(
     if saved := hooks.checkpoints.load():
         progress.resume(saved)
     elif hooks.monitor:
-        hooks.monitor(0, encoder)
+        hooks.monitor(0, encoder, training, validation)
     model, optimizer = ranks.replicate(encoder.train()), progress.optimizer
     interval = max(10, schedule.steps // VALIDATIONS)
 
@@ -122,15 +132,15 @@ def fit(
             if step % interval == 0 or step == schedule.steps:
                 progress.review(ranks.agree(mean_loss(encoder, validation, loss)))
                 if hooks.monitor:
-                    hooks.monitor(step, encoder)
+                    hooks.monitor(step, encoder, training, validation)
             bar.update()
-            if hooks.checkpoints.due():
+            if hooks.checkpoints.due() or step == schedule.steps:
                 hooks.checkpoints.save(progress.state())
 
     if progress.rate < SMALLEST_RATE and progress.lowest > 1e-10:  # under it, rounding is all noise
         message = f"training kept diverging and stopped at step {progress.step}, with its best weights"
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
-    nn.Module.zero_grad(encoder)
+    encoder.zero_grad()
     encoder.load_state_dict(progress.best)
     encoder.eval()
 

@@ -15,11 +15,11 @@ from lista.sampling import draw_indices
 from lista.solvers.batch import Batch
 from lista.solvers.driver import default_stopping, solve_rows
 from lista.training.examples import Examples, Loss, certified_examples, code_loss, objective_loss
-from lista.training.loop import Hooks, Schedule, fit, mean_loss
+from lista.training.stages import Stages
+from lista.training.loop import Hooks, Schedule, fit, mean_loss, training_context
 
 TARGETS = ("teacher", "objective")
 BATCH_SIZE = 256
-LABEL_ENTRIES = 2**27  # rows * atoms of teacher codes held in memory
 MIN_STEPS, MAX_STEPS, MAX_EPOCHS = 200, 5000, 100
 WORK = 1.5e12  # in `Program.training_work` over all rows and steps: about a minute on two cores
 
@@ -70,24 +70,10 @@ def train_encoder(
         codes = checks.as_signals(codes, "codes")
         if tuple(codes.shape) != (shape := (len(signals), problem.atoms.n_atoms)):
             raise InputError(f"codes must have the shape {shape}, not {tuple(codes.shape)}")
-    else:
-        problem.require_some_codes(signals)
-    if codes is None and target == "teacher":
-        examples = label(problem, signals, seed, progress)
-    else:
         examples = Examples(signals, codes, np.arange(len(signals)))
+    else:
+        examples = recipe.examples(problem, signals, Stages(progress))
     return recipe.train(problem, examples, Hooks(progress)).to(home)
-
-
-def label(problem: Problem, signals: Rows, seed: int, progress: bool) -> Examples:
-    """The teacher's codes for the signals, or for as many as fit in LABEL_ENTRIES."""
-    limit = max(1024, LABEL_ENTRIES // max(problem.dictionary.shape))
-    if len(signals) > limit:
-        signals = signals[draw_indices(len(signals), limit, seed, 0)]
-    stopping, dtype = default_stopping(problem), checks.float_type(signals)
-    dtype = torch.promote_types(dtype, torch.float32)
-    codes, gaps = solve_rows(problem, Batch(signals), dtype, stopping, progress=progress)
-    return certified_examples(signals, codes, gaps, stopping.tol)
 
 
 class Recipe:
@@ -110,20 +96,23 @@ class Recipe:
         self.batch_size = checks.count(batch_size, "batch_size")
         self.architecture(np.eye(2), 1.0, depth, **self.options).record()
 
-    def train(
-        self, problem: Problem, examples: Examples, hooks: Hooks, loss: Loss | None = None
-    ) -> Encoder:
-        with torch.inference_mode(False), torch.enable_grad():
+    def examples(self, problem: Problem, signals: Rows, stages: Stages) -> Examples:
+        problem.require_some_codes(signals)
+        if self.target == "teacher":
+            return stages.label(problem, signals)
+        return Examples(signals, None, np.arange(len(signals)))
+
+    def train(self, problem: Problem, examples: Examples, hooks: Hooks) -> Encoder:
+        with training_context(problem.atoms.device):
             training, validation = examples.split(self.seed)
-            encoder, loss = self._start(problem, validation, loss, hooks)
+            encoder, loss = self._start(problem, validation, hooks)
             steps = self._default_steps(encoder, training) if self.steps is None else self.steps
             schedule = Schedule(steps, self.batch_size, self.seed)
-            with torch.autocast(problem.atoms.device.type, enabled=False):
-                fit(encoder, training, validation, loss, schedule, hooks)
+            fit(encoder, training, validation, loss, schedule, hooks)
         return encoder
 
     def _start(
-        self, problem: Problem, validation: Examples, loss: Loss | None, hooks: Hooks
+        self, problem: Problem, validation: Examples, hooks: Hooks
     ) -> tuple[Encoder, Loss]:
         """The best untrained encoder among the architecture's candidates, and the loss."""
         sample, device = validation._replace(rows=validation.rows[:512]), problem.atoms.device
@@ -131,9 +120,9 @@ class Recipe:
         atom_scale = float(problem.atoms.norms.median())
         signal_scale = float(row_norms(signals).mean()) or problem.alpha / atom_scale
         signal_scale = float(row_scales(signals.new_tensor([signal_scale])))
-        if loss is None and self.target == "objective":
+        loss = code_loss(signal_scale / atom_scale)
+        if self.target == "objective":
             loss = objective_loss(problem, signal_scale)
-        loss = loss or code_loss(signal_scale / atom_scale)
 
         def build(candidate: dict[str, Any]) -> Encoder:
             lasso = {"positive": problem.positive, "weights": problem.weights, "l2": problem.atoms.l2}

@@ -1,0 +1,1 @@
+"""Sparse-representation classification (Wright, Yang, Ganesh, Sastry & Ma 2009)."""

@@ -1,0 +1,64 @@
+"""Atoms grouped by class, and how well each class explains a code."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lista.checks import to_numpy
+from lista.errors import InputError
+from lista.kernels import reference
+from lista.kernels.cpu import classes as class_kernels
+from lista.kernels.cpu import jit
+from lista.kernels.cpu.arrays import pad
+from lista.kernels.cpu.threads import run_chunks
+
+
+class Gallery:
+    """Float32 unit atoms, and the class of each, numbered from 0 and in order."""
+
+    def __init__(self, atoms: Tensor, classes: Tensor, n_classes: int) -> None:
+        self.atoms, self.classes, self.n_classes = atoms.float(), classes.cpu(), n_classes
+        ordered = classes.shape == atoms.shape[:1] and bool((classes.diff() >= 0).all())
+        if atoms.ndim != 2 or not ordered or classes[0] < 0 or classes[-1] >= n_classes:
+            raise InputError("the gallery's classes do not fit its atoms")
+        self.starts = np.searchsorted(self.classes.numpy(), np.arange(n_classes + 1))
+
+    @cached_property
+    def _padded(self) -> np.ndarray:
+        return pad(self.atoms.numpy(), np.float32)
+
+    def measure(self, signals: Tensor, codes: Tensor) -> tuple[Tensor, Tensor]:
+        """Each class's residual norm, (n_rows, n_classes), and each row's SCI.
+
+        The sparsity concentration index is 1 for a code on one class, and 0 for one spread evenly.
+        """
+        if signals.is_cpu and jit.ENABLED:
+            x, z = to_numpy(signals, np.float32), to_numpy(codes, np.float32)
+            out, atoms = np.empty((len(x), 2, self.n_classes), np.float32), self._padded
+
+            def work(rows: slice) -> None:
+                class_kernels.class_residuals(x[rows], z[rows], atoms, self.starts, out[rows])
+
+            run_chunks(work, len(x), 96)
+            residuals, sizes = torch.from_numpy(out).unbind(1)
+        else:
+            pair = signals.float(), codes.float()
+            residuals, sizes = reference.class_residuals(*pair, self.atoms, self.starts.tolist())
+        share = sizes.amax(1) / sizes.sum(1).clamp(min=1e-30)
+        return residuals, ((self.n_classes * share - 1) / (self.n_classes - 1)).clamp(0, 1)
+
+    def without(self, held_out: Tensor) -> "Gallery":
+        """The same shape, with some atoms zeroed so that no code uses them."""
+        atoms = self.atoms * ~held_out.to(self.atoms.device)[:, None]
+        return Gallery(atoms, self.classes, self.n_classes)
+
+    def folds(self, count: int, seed: int) -> list[Tensor]:
+        """Masks that each hold out a part of every class, other than a class of one."""
+        generator = np.random.default_rng(seed)
+        order = np.lexsort((generator.random(len(self.classes)), self.classes.numpy()))
+        fold = torch.empty_like(self.classes)
+        fold[order] = torch.arange(len(fold)) % count
+        usable = self.classes.bincount()[self.classes] > 1
+        return [mask for number in range(count) if (mask := usable & (fold == number)).any()]

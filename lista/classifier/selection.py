@@ -1,0 +1,62 @@
+"""Choose alpha and whitening by cross-validation within the gallery."""
+
+import torch
+from torch import Tensor
+
+from lista.atoms import Atoms, unit_rows
+from lista.classifier.gallery import Gallery
+from lista.data.features import whitening
+from lista.problem import Problem
+from lista.solvers.batch import Batch
+from lista.solvers.certified import solve_batch
+from lista.solvers.driver import default_stopping
+
+ALPHAS = (0.001, 0.004, 0.02, 0.1)
+UNTESTED_ALPHA = 0.01  # where no class has a second sample to test with
+WHITENING, WHITENED_ALPHA = 0.6, 0.01
+FOLDS, MAX_QUERIES, MAX_ATOMS = 5, 1200, 2500
+SOFTNESS = 0.1  # of the median margin: a near miss counts as about half an error
+EVIDENCE = 1.0  # standard errors by which whitening must win
+
+
+def _soft_errors(residuals: Tensor, truth: Tensor) -> Tensor:
+    own = residuals.gather(1, truth[:, None])[:, 0]
+    rival = residuals.scatter(1, truth[:, None], torch.inf).amin(1)
+    margins = (rival - own) / (rival + own + 1e-12)
+    return torch.sigmoid(-margins / (SOFTNESS * margins.abs().median() + 1e-12))
+
+
+def _residuals(gallery: Gallery, queries: Tensor, alphas: tuple[float, ...]) -> list[Tensor]:
+    atoms, residuals = Atoms(gallery.atoms), []
+    for alpha in alphas:
+        problem = Problem(atoms, alpha)
+        stopping = default_stopping(problem, tol=1e-2)
+        codes, _ = solve_batch(problem, Batch(queries), "cd", stopping, torch.float32)
+        residuals.append(gallery.measure(queries, codes)[0].cpu())
+    return residuals
+
+
+def choose(gallery: Gallery, seed: int, may_whiten: bool) -> tuple[float, float]:
+    """The alpha and the strength of whitening with the fewest held-out errors."""
+    if len(gallery.atoms) > MAX_ATOMS:
+        rows = torch.linspace(0, len(gallery.atoms) - 1, MAX_ATOMS).long()
+        gallery = Gallery(gallery.atoms[rows], gallery.classes[rows], gallery.n_classes)
+    results, truths = [], []
+    for held_out in gallery.folds(FOLDS, seed):
+        queries, rest = gallery.atoms[held_out], gallery.without(held_out)
+        results.append(_residuals(rest, queries, ALPHAS))
+        if may_whiten:
+            matrix = whitening(rest.atoms, WHITENING)
+            white = Gallery(unit_rows(rest.atoms @ matrix), rest.classes, rest.n_classes)
+            results[-1] += _residuals(white, unit_rows(queries @ matrix), (WHITENED_ALPHA,))
+        truths.append(gallery.classes[held_out])
+        if sum(map(len, truths)) * (1 + 1 / len(truths)) > MAX_QUERIES * 1.1:
+            break
+    if not results:
+        return UNTESTED_ALPHA, 0.0
+    errors = [_soft_errors(torch.cat(parts), torch.cat(truths)) for parts in zip(*results, strict=True)]
+    best = min(range(len(ALPHAS)), key=lambda index: float(errors[index].sum()))
+    gain = errors[best] - errors[-1]
+    if may_whiten and gain.mean() > EVIDENCE * gain.std(correction=0) / len(gain) ** 0.5:
+        return WHITENED_ALPHA, WHITENING
+    return ALPHAS[best], 0.0

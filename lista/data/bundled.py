@@ -1,0 +1,41 @@
+"""Data that needs no path: scikit-learn's digits and photographs, and torchvision's MNISTs."""
+
+import functools
+from importlib import resources
+
+import numpy as np
+
+from lista.data.dataset import Dataset, Layout
+from lista.data.images import ImageFile
+from lista.errors import InputError
+
+TORCHVISION_SETS = {"mnist": "MNIST", "fashion_mnist": "FashionMNIST"}
+
+
+def digits() -> Dataset:
+    from sklearn.datasets import load_digits
+
+    signals, labels = load_digits(return_X_y=True)
+    return Dataset(signals.astype(np.float32), labels, layout=Layout(image_size=[8, 8]))
+
+
+def photographs() -> list[ImageFile]:
+    folder = resources.files("sklearn.datasets.images")
+    names = "china.jpg", "flower.jpg"
+    return [ImageFile(name, functools.partial((folder / name).open, "rb")) for name in names]
+
+
+def torchvision_set(name: str, root: str) -> Dataset:
+    """Both parts of the set, downloaded to `root` if they are not there."""
+    from torchvision import datasets
+
+    kind = getattr(datasets, TORCHVISION_SETS[name])
+    try:
+        parts = [kind(root, train=train, download=True) for train in (True, False)]
+    except (RuntimeError, OSError) as error:
+        reason = str(error).strip().splitlines()[-1]
+        raise InputError(f"{name} is not in {root}, and downloading it failed: {reason}") from None
+    signals = np.concatenate([part.data.flatten(1).numpy() for part in parts])
+    labels = np.concatenate([part.targets.numpy() for part in parts])
+    held_out = np.arange(len(labels)) >= len(parts[0])
+    return Dataset(signals, labels, layout=Layout(image_size=[28, 28]), held_out=held_out)

@@ -1,0 +1,45 @@
+"""Rows that stay on disk."""
+
+import mmap
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lista.checks import LazyRows
+
+CHUNK_ENTRIES = 2**20
+
+
+def chunks(n_rows: int, width: int) -> Iterator[slice]:
+    height = max(1, CHUNK_ENTRIES // width)
+    return (slice(start, min(start + height, n_rows)) for start in range(0, n_rows, height))
+
+
+def mapped_rows(array: np.ndarray) -> LazyRows:
+    """Rows of a read-only memory map, flattened. Its pages are let go after each read."""
+    mapping: Any = array
+    while not isinstance(mapping, mmap.mmap):
+        mapping = mapping.base
+    width = int(np.prod(array.shape[1:]))
+
+    def read(rows: Any) -> np.ndarray:
+        copy = np.array(array[rows], order="C", subok=False).reshape(-1, width)
+        if hasattr(mmap, "MADV_DONTNEED"):
+            mapping.madvise(mmap.MADV_DONTNEED)
+        return copy
+
+    return LazyRows(read, len(array))
+
+
+def spool(parts: Iterable[np.ndarray], folder: Path | None = None) -> LazyRows:
+    """Join matrices, at least one and all of one width and type, in a file that has no name."""
+    with tempfile.TemporaryFile(dir=folder) as file:
+        n_rows = 0
+        for part in parts:
+            file.write(np.ascontiguousarray(part).data)
+            n_rows += len(part)
+        file.flush()
+        return mapped_rows(np.memmap(file, part.dtype, "r", shape=(n_rows, part.shape[1])))

@@ -1,0 +1,103 @@
+"""A folder or zip of images, with one sub-folder a class or none."""
+
+import fnmatch
+import functools
+import os
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+
+from lista import checks
+from lista.data import images
+from lista.data.archives import open_zip
+from lista.data.dataset import Dataset, Layout, Reading
+from lista.data.disk import spool
+from lista.data.images import ImageFile
+from lista.errors import InputError
+
+DEFAULT_PIXELS = 1024  # images are shrunk to about this many, unless a size is given
+MAX_ROW_PIXELS = 2**20
+
+
+def _walk(folder: Path, seen: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    if (real := folder.resolve()) not in seen:  # a link may point back up
+        for entry in folder.iterdir():
+            yield from _walk(entry, seen | {real}) if entry.is_dir() else [entry]
+
+
+def find_images(path: Path, reading: Reading) -> tuple[list[ImageFile], int]:
+    """The images in order of name, and the number of other files."""
+    if path.is_dir():
+        found = [
+            ImageFile(file.relative_to(path).as_posix(), functools.partial(file.open, "rb"))
+            for file in _walk(path)
+        ]
+    elif path.suffix.lower() == ".zip":
+        archive = open_zip(path, reading.encoding)
+        found = [
+            ImageFile(member.filename.replace("\\", "/"), functools.partial(archive.open, member))
+            for member in archive.infolist()
+            if not member.is_dir()
+        ]
+    else:
+        return [ImageFile(path.name, functools.partial(path.open, "rb"))], 0
+
+    def wanted(name: PurePosixPath) -> bool:
+        hidden = any(part.startswith(".") or part == "__MACOSX" for part in name.parts)
+        excluded = any(fnmatch.fnmatch(name.name, pattern) for pattern in reading.exclude)
+        return name.suffix.lower() in images.EXTENSIONS and not hidden and not excluded
+
+    # macOS spells accents as two characters, and a name need not be valid text at all.
+    kept = [
+        file._replace(name=unicodedata.normalize("NFC", os.fsencode(file.name).decode(errors="backslashreplace")))
+        for file in found
+        if wanted(PurePosixPath(file.name))
+    ]
+    if not kept:
+        kinds = " ".join(sorted(images.EXTENSIONS))
+        raise InputError(f"{path} holds no images ({kinds}) among its {len(found)} files")
+    return sorted(kept, key=lambda file: file.name), len(found) - len(kept)
+
+
+def folder_labels(names: list[str]) -> np.ndarray | None:
+    """Each image's sub-folder, below any folder that holds them all."""
+    folders = [name.split("/")[:-1] for name in names]
+    shared = len(os.path.commonprefix(folders))
+    depths = {len(folder) - shared: name for folder, name in zip(folders, names, strict=True)}
+    if set(depths) == {0}:
+        return None
+    if set(depths) != {1}:
+        odd = depths[0] if 0 in depths else depths[max(depths)]
+        raise InputError(
+            f"{odd} is not directly in one of the class sub-folders, so its class is unclear: "
+            "move it, point data.path at the folder of classes, or pass data.labels=none"
+        )
+    return np.array([folder[shared] for folder in folders])
+
+
+def _common_size(files: list[ImageFile]) -> list[int]:
+    """The most usual size among a sample, shrunk to DEFAULT_PIXELS."""
+    sizes = Counter(file.size() for file in files[:: max(1, len(files) // 200)])
+    height, width = sizes.most_common(1)[0][0]
+    shrink = min(1.0, (DEFAULT_PIXELS / (height * width)) ** 0.5)
+    return [max(1, round(height * shrink)), max(1, round(width * shrink))]
+
+
+def read_images(path: Path, reading: Reading, layout: Layout | None, scratch: Path | None) -> Dataset:
+    """Whole images as rows. With a model's `layout`, as it was trained, and without labels."""
+    files, skipped = find_images(path, reading)
+    names = [file.name for file in files]
+    labels = None if reading.unlabelled or layout is not None else folder_labels(names)
+    if layout is None:
+        layout = Layout(image_size=reading.image_size or _common_size(files))
+    if "image_size" not in layout:
+        raise InputError("the model was not trained on images, so it cannot read them")
+    size = [checks.count(side, "each side of image_size") for side in layout["image_size"]]
+    if len(size) != 2 or size[0] * size[1] > MAX_ROW_PIXELS:
+        raise InputError(f"image_size must be [height,width], of at most {MAX_ROW_PIXELS:,} pixels")
+    order = "F" if layout.get("column_major") else "C"
+    rows = (file.read(size).reshape((1, -1), order=order) for file in files)  # type: ignore[call-overload]
+    return Dataset(spool(rows, scratch), labels, names, layout, skipped)

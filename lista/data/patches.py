@@ -1,0 +1,38 @@
+"""Square patches of photographs."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from lista.data.images import ImageFile
+from lista.errors import InputError
+
+FLAT = 0.02  # a patch with a smaller deviation, on a scale of 0 to 1, is dropped
+
+
+def _windows(file: ImageFile, size: int) -> np.ndarray:
+    pixels = file.read()
+    if min(pixels.shape) < size:
+        raise InputError(f"{file.name} is smaller than a patch of {size}x{size}")
+    return sliding_window_view(pixels, (size, size))
+
+
+def random_patches(files: Sequence[ImageFile], size: int, count: int, seed: int) -> np.ndarray:
+    """Up to `count` distinct patches that are not flat, shuffled, about as many from each image."""
+    generator, parts = np.random.default_rng(seed), []
+    for file in files:
+        windows = _windows(file, size)
+        n_places = windows.shape[0] * windows.shape[1]
+        places = generator.choice(n_places, min(n_places, -(-2 * count // len(files))), replace=False)
+        patches = windows[np.divmod(places, windows.shape[1])].reshape(-1, size * size)
+        parts.append(patches[patches.std(1) >= FLAT])
+    if not len(patches := np.concatenate(parts)):
+        raise InputError(f"every patch is flat: none has a deviation of {FLAT} on a scale of 0 to 1")
+    return patches[generator.permutation(len(patches))[:count]]
+
+
+def tiled_patches(files: Sequence[ImageFile], size: int) -> Iterator[np.ndarray]:
+    """Each image's whole patches, side by side, in reading order."""
+    for file in files:
+        yield _windows(file, size)[::size, ::size].reshape(-1, size * size)

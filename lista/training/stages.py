@@ -1,0 +1,44 @@
+"""How a long job gets its slow steps done. The commands' subclass keeps them on disk."""
+
+from collections.abc import Callable
+
+import torch
+
+from lista import checks
+from lista.checks import Rows
+from lista.problem import Problem
+from lista.sampling import draw_indices
+from lista.solvers.batch import Batch
+from lista.solvers.driver import default_stopping, solve_rows
+from lista.storage import Tensors
+from lista.training.examples import Examples, certified_examples
+from lista.training.loop import Hooks
+
+LABEL_ENTRIES = 2**27  # rows * atoms of teacher codes held in memory
+
+
+class Stages:
+    """Does each step when asked, in this process, and keeps nothing."""
+
+    def __init__(self, progress: bool = False) -> None:
+        self.progress = progress
+
+    def within(self, name: str) -> "Stages":
+        """For a part of the job whose steps have the same names as another's."""
+        return self
+
+    def once(self, name: str, compute: Callable[[], Tensors]) -> Tensors:
+        return compute()
+
+    def hooks(self, name: str) -> Hooks:
+        return Hooks(self.progress)
+
+    def label(self, problem: Problem, signals: Rows) -> Examples:
+        """The teacher's codes for the signals, or for as many as fit in LABEL_ENTRIES."""
+        limit = max(1024, LABEL_ENTRIES // max(problem.dictionary.shape))
+        if len(signals) > limit:
+            signals = signals[draw_indices(len(signals), limit, 0, 0)]
+        stopping = default_stopping(problem)
+        dtype = torch.promote_types(checks.float_type(signals), torch.float32)
+        codes, gaps = solve_rows(problem, Batch(signals), dtype, stopping, progress=self.progress)
+        return certified_examples(signals, codes, gaps, stopping.tol)
