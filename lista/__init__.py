@@ -4,10 +4,20 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from lista.atoms import clear_cache
-    from lista.errors import ConvergenceWarning, InputError, ZeroCodesWarning
-    from lista.solvers.driver import solve
-    from lista.solvers.solution import Solution
+    from lista.atoms import clear_cache as clear_cache
+    from lista.classifier.src import SRC as SRC
+    from lista.classifier.src import Recognition as Recognition
+    from lista.classifier.src import load_classifier as load_classifier
+    from lista.dictionary import learn_dictionary as learn_dictionary
+    from lista.encoders import Encoder as Encoder
+    from lista.encoders import load_encoder as load_encoder
+    from lista.errors import ConvergenceWarning as ConvergenceWarning
+    from lista.errors import InputError as InputError
+    from lista.errors import ZeroCodesWarning as ZeroCodesWarning
+    from lista.solvers.driver import solve as solve
+    from lista.solvers.solution import Solution as Solution
+    from lista.training.train import train_encoder as train_encoder
+    from lista.transformer import SparseCoder as SparseCoder
 
 __version__ = "0.1.0"
 

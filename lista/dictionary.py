@@ -79,7 +79,13 @@ def learn_dictionary(
     names = "atoms", "code_moments", "cross_moments"
     atoms, code_moments, cross_moments = (state[name].to(device, torch.float32) for name in names)
 
-    with torch.no_grad(), progress_bar(progress, "dictionary", steps, "step", state["step"]) as bar:
+    shown = progress_bar(progress, "dictionary", steps, "step", state["step"])
+    with (
+        torch.no_grad(),
+        torch.autocast(device.type, enabled=False),
+        checkpoints.running(),
+        shown as bar,
+    ):
         for step in range(int(state["step"]) + 1, steps + 1):
             # The first steps only need a direction, which a few rows give.
             batch = (draw(step, min(size, size * (step + 8) // 32 + 1)) / scale).float()

@@ -121,7 +121,9 @@ class Problem(NamedTuple):
         for start in range(0, len(signals), step):
             part = checks.to_tensor(signals[start : start + step], None, self.atoms.device)
             if mask is not None:
-                part = part.where(checks.to_tensor(mask[start : start + step], None, part.device), 0)
+                part = part.where(
+                    checks.to_tensor(mask[start : start + step], None, part.device), 0
+                )
             largest = max(largest, float(self.largest_useful_alpha(part).max()))
             if largest > self.alpha:
                 return None

@@ -16,5 +16,7 @@ def draw_indices(n_rows: int, size: int, seed: int, step: int) -> np.ndarray:
     return np.sort(generator.choice(n_rows, size, replace=False, shuffle=False))
 
 
-def take(rows: Rows, indices: np.ndarray, dtype: torch.dtype | None, device: torch.device) -> Tensor:
+def take(
+    rows: Rows, indices: np.ndarray, dtype: torch.dtype | None, device: torch.device
+) -> Tensor:
     return checks.to_tensor(rows[indices], dtype, device)

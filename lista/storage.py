@@ -1,8 +1,6 @@
-"""Atomic writes, and the safetensors container that holds every model and checkpoint."""
+"""The safetensors container that holds every model and checkpoint."""
 
 import json
-import os
-import uuid
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,33 +12,11 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from lista.atomic import PathLike, write_atomically
 from lista.errors import InputError
 
 FORMAT_VERSION = 1
-PathLike = str | os.PathLike[str]
 Tensors = dict[str, Tensor]
-
-
-@contextmanager
-def atomic_path(path: PathLike) -> Iterator[Path]:
-    """A temporary path that replaces `path` once it is whole and on disk, and otherwise goes."""
-    path = Path(path).resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        yield temporary
-        with temporary.open("rb+") as file:
-            os.fsync(file.fileno())
-        temporary.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, f"cannot write {path}: {error.strerror or error}") from error
-    finally:
-        temporary.unlink(missing_ok=True)
-
-
-def write_atomically(path: PathLike, content: bytes) -> None:
-    with atomic_path(path) as temporary:
-        temporary.write_bytes(content)
 
 
 def _checksum(description: str, tensors: Tensors) -> str:

@@ -80,7 +80,9 @@ class SparseCoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         check_is_fitted(self)
         X = validate_data(self, X, dtype=_TYPES, reset=False)
         options = self._options("epsilon", "method", "tol", "weights", "sparse")
-        codes = solve(X, self.components_, self.alpha if self.epsilon is None else None, **options).codes
+        codes = solve(
+            X, self.components_, self.alpha if self.epsilon is None else None, **options
+        ).codes
         if not self.sparse:
             return codes.numpy()
         parts = codes.values(), codes.col_indices(), codes.crow_indices()

@@ -35,4 +35,6 @@ def block_pixels(shape: Sequence[int] | None, blocks: Sequence[int]) -> list[np.
     if down > shape[0] or across > shape[1]:
         raise InputError(f"images of {shape[0]}x{shape[1]} cannot have {down}x{across} blocks")
     places = np.arange(shape[0] * shape[1]).reshape(shape)
-    return [block for band in np.array_split(places, down) for block in np.array_split(band, across, 1)]
+    return [
+        block for band in np.array_split(places, down) for block in np.array_split(band, across, 1)
+    ]

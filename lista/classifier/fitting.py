@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from lista import checks
-from lista.atoms import Atoms, unit_rows
+from lista.atoms import Atoms
 from lista.classifier import learned, selection
 from lista.classifier.blocks import block_pixels
 from lista.classifier.gallery import Gallery
@@ -24,7 +24,7 @@ from lista.errors import InputError
 from lista.problem import Problem
 from lista.storage import Tensors
 from lista.training.stages import Stages
-from lista.training.train import Recipe
+from lista.training.train import DEFAULT_ARCH, DEFAULT_DEPTH, Recipe
 
 CLASS_DICTIONARY_ALPHA, CLASS_DICTIONARY_STEPS = 0.1, 40
 
@@ -54,7 +54,9 @@ class Plan:
     def __post_init__(self) -> None:
         checks.choice(self.coder, "coder", ("exact", "learned"))
         for name in "alpha", "epsilon":
-            if (value := getattr(self, name)) is not None and checks.number(value, name, zero=name == "epsilon") >= 1:
+            if (value := getattr(self, name)) is not None and checks.number(
+                value, name, zero=name == "epsilon"
+            ) >= 1:
                 raise InputError(
                     f"{name}={value:g} makes every code zero: samples are scaled to unit norm, "
                     f"so the largest useful {name} is 1"
@@ -64,7 +66,9 @@ class Plan:
                 checks.count(getattr(self, name), name, least)
         if self.features is not None:
             checks.choice(self.features, "features", FEATURES)
-        given = {name for name, value in vars(self).items() if value is not None and value is not False}
+        given = {
+            name for name, value in vars(self).items() if value is not None and value is not False
+        }
         given |= {'coder="learned"'} if self.coder == "learned" else set()
         for one, others in {
             "epsilon": ("alpha", 'coder="learned"'),
@@ -79,8 +83,20 @@ class Plan:
             self.recipe()
 
     def recipe(self) -> Recipe:
-        depth = 7 if self.depth is None else self.depth
-        return Recipe(self.arch or "admm", depth, steps=self.steps, seed=self.seed, **self.training)
+        depth = DEFAULT_DEPTH if self.depth is None else self.depth
+        return Recipe(
+            self.arch or DEFAULT_ARCH, depth, steps=self.steps, seed=self.seed, **self.training
+        )
+
+    def compresses(self, n_samples: int) -> bool:
+        return self.max_atoms is not None and n_samples > self.max_atoms
+
+    def narrowed(self, labels: np.ndarray) -> "Plan":
+        """For a refit on other samples, which may allow fewer features."""
+        if self.n_components is None or self.features in ("downsample", "random"):
+            return self
+        most = len(np.unique(labels) if self.features == "fisherfaces" else labels) - 1
+        return replace(self, n_components=max(1, min(self.n_components, most)))
 
 
 def _class_dictionaries(signals: Tensor, classes: Tensor, plan: Plan) -> Tensors:
@@ -115,14 +131,18 @@ def _features(samples: Tensor, classes: Tensor, plan: Plan) -> Tensors:
     return found | {"choice": torch.tensor([alpha or math.nan, strength], dtype=torch.float64)}
 
 
-def _fit_one(samples: Tensor, classes: Tensor, plan: Plan, stages: Stages) -> tuple[Recognizer, Plan]:
+def _fit_one(
+    samples: Tensor, classes: Tensor, plan: Plan, stages: Stages
+) -> tuple[Recognizer, Plan]:
     found = stages.once("features", lambda: _features(samples, classes, plan))
     alpha, strength = found["choice"].tolist()
     plan = replace(plan, alpha=None if math.isnan(alpha) else alpha, whitening=strength)
-    preprocessing = Preprocessing(samples.shape[1], found.get("projection"), norm="unit").to(plan.device)
+    preprocessing = Preprocessing(samples.shape[1], found.get("projection"), norm="unit").to(
+        plan.device
+    )
     signals, n_classes = preprocessing(samples).float(), int(classes[-1]) + 1
     gallery = Gallery(signals, classes, n_classes)
-    if compressed := len(signals) > (plan.max_atoms or math.inf):
+    if compressed := plan.compresses(len(signals)):
         found = stages.once("gallery", lambda: _class_dictionaries(signals, classes, plan))
         gallery = Gallery(found["atoms"].to(plan.device), found["classes"], n_classes)
 
@@ -156,7 +176,9 @@ def fit_recognizers(
     recognizers = []
     for number, places in enumerate(block_pixels(plan.image_shape, plan.blocks)):
         pixels, part = torch.from_numpy(places.flatten()), replace(plan, image_shape=places.shape)
-        recognizer, part = _fit_one(rows[:, pixels], sorted_classes, part, stages.within(f"block{number}"))
+        recognizer, part = _fit_one(
+            rows[:, pixels], sorted_classes, part, stages.within(f"block{number}")
+        )
         recognizer.pixels, plan = pixels, replace(part, image_shape=plan.image_shape)
         recognizers.append(recognizer)
     return recognizers, plan
@@ -164,4 +186,6 @@ def fit_recognizers(
 
 def as_floats(rows: np.ndarray, device: torch.device) -> Tensor:
     """Float32, other than for float64 rows, whose scale may need their range."""
-    return checks.to_tensor(rows, torch.float64 if rows.dtype == np.float64 else torch.float32, device)
+    return checks.to_tensor(
+        rows, torch.float64 if rows.dtype == np.float64 else torch.float32, device
+    )

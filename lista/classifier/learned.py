@@ -102,7 +102,9 @@ def train_on_folds(
     with training_context(device):
         loss, first = _class_loss(gallery), examples._replace(rows=np.arange(len(signals[0])))
         hooks = stages.hooks("encoder")
-        rho = min(rhos[1::2], key=lambda r: mean_loss(Folds(galleries[:1], alpha, depth, r), first, loss))
+        rho = min(
+            rhos[1::2], key=lambda r: mean_loss(Folds(galleries[:1], alpha, depth, r), first, loss)
+        )
         rho = hooks.ranks.agree(rho)
         model = Folds(galleries, alpha, depth, rho)
         schedule = Schedule(STEPS if steps is None else steps, BATCH_SIZE, seed)
@@ -121,5 +123,7 @@ def mixtures(samples: Tensor, classes: Tensor, seed: int) -> Tensor:
     start, size = (sizes.cumsum(0) - sizes)[classes[first]], sizes[classes[first]]
     second = start + (size * torch.rand(count, generator=generator)).long().minimum(size - 1)
     blends = samples[first].lerp(samples[second], 0.5 * torch.rand(count, 1, generator=generator))
-    noise = torch.randn(blends.shape, generator=generator) * (samples[first] - samples[second]).abs()
+    noise = (
+        torch.randn(blends.shape, generator=generator) * (samples[first] - samples[second]).abs()
+    )
     return torch.cat([samples, unit_rows(blends + 0.25 * noise)])

@@ -31,7 +31,13 @@ def _show(axes: Any, row: np.ndarray, classifier: Any, title: str) -> None:
 def _name_ticks(axis: Any, places: np.ndarray, names: np.ndarray, rotation: int) -> None:
     every = -(-len(names) // MAX_TICKS)
     labels = [str(name)[:16] for name in names[::every]]
-    axis.set_ticks(places[::every], labels, rotation=rotation * (max(map(len, labels)) > 2), fontsize=7, parse_math=False)
+    axis.set_ticks(
+        places[::every],
+        labels,
+        rotation=rotation * (max(map(len, labels)) > 2),
+        fontsize=7,
+        parse_math=False,
+    )
 
 
 def explanation(classifier: Any, rows: np.ndarray) -> Figure:
@@ -45,7 +51,9 @@ def explanation(classifier: Any, rows: np.ndarray) -> Figure:
     residuals = torch.stack([block.residuals[0] for block in evidence]).mean(0).cpu().numpy()
     pictures = [(rows[0], "query")]
     if classifier.robust:
-        pictures += zip((part[0] for part in classifier.restore(rows)), ("cleaned", "error"), strict=True)
+        pictures += zip(
+            (part[0] for part in classifier.restore(rows)), ("cleaned", "error"), strict=True
+        )
     order, samples = classifier.sample_classes_.argsort(stable=True), classifier.samples_
     if len(order) == len(codes):
         closest = order[np.argsort(-np.abs(codes))[:NEIGHBOURS]]
@@ -60,7 +68,9 @@ def explanation(classifier: Any, rows: np.ndarray) -> Figure:
         for axes, (row, title) in zip(top.subplots(1, len(pictures)), pictures, strict=True):
             _show(axes, row, classifier, title)
         verdict = "accepted" if 0 < float(sci) >= classifier.threshold_ else "rejected"
-        top.suptitle(f"{names[winner]}: SCI {float(sci):.2f}, {verdict}. The closest samples are on the right.")
+        top.suptitle(
+            f"{names[winner]}: SCI {float(sci):.2f}, {verdict}. The closest samples are on the right."
+        )
         code_axes, residual_axes = rest.subplots(2, 1)
         colours = np.where(gallery.classes.numpy() == winner, WINNER, OTHERS)
         code_axes.vlines(np.arange(len(codes)), 0, codes, colors=colours)

@@ -52,6 +52,15 @@ class Recognizer:
             signals = codes @ atoms
         return Evidence(signals, codes, *self.gallery.measure(signals, codes))
 
+    def exact(self) -> "Recognizer":
+        """With the program that its learned coder approximates."""
+        coder = self.coder
+        if isinstance(coder, RobustCoder):
+            coder = RobustCoder.create(self.gallery.atoms, coder.image_shape, coder.reweight)
+        elif isinstance(coder, Encoder):
+            coder = {"alpha": coder.alpha}
+        return Recognizer(self.preprocessing, self.gallery, coder, self.pixels)
+
     def describe(self) -> tuple[dict[str, Any], Tensors]:
         steps, projection = self.preprocessing.describe()
         description: dict[str, Any] = {"preprocessing": steps}
@@ -81,7 +90,9 @@ class Recognizer:
             weights = storage.section("encoder", tensors)
             coder = Encoder.restore(description["encoder"], weights).to(device)
         elif "robust" in description:
-            coder = RobustCoder(**description["robust"], **storage.section("robust", tensors)).to(device)
+            coder = RobustCoder(**description["robust"], **storage.section("robust", tensors)).to(
+                device
+            )
         gallery = Gallery(tensors["atoms"].to(device), tensors["classes"], n_classes)
         return cls(preprocessing, gallery, coder, tensors.get("pixels"))
 

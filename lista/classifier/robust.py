@@ -98,7 +98,9 @@ class RobustCoder(nn.Module):
         cells = pool(padded, 3, 1)
         relative = cells / (cells.mean((2, 3), keepdim=True) + 1e-12)
         trust = level * (step.contagion * (1 - relative)).clamp(-30, 0.4).exp()
-        return nn.functional.interpolate(trust, images.shape[2:]).flatten(1) / (sizes + step.outlier)
+        return nn.functional.interpolate(trust, images.shape[2:]).flatten(1) / (
+            sizes + step.outlier
+        )
 
     def _advance(self, state: _State, step: Step, reweigh: bool) -> _State:
         signals, codes, code_state, errors, error_state, thresholds = state
@@ -111,7 +113,9 @@ class RobustCoder(nn.Module):
         error_state = error_state + step.relaxation * (residuals - errors)
         thresholds = self._thresholds(residuals, step) if reweigh else thresholds
         codes = shrink(code_state, torch.as_tensor(step.code_threshold, device=signals.device))
-        return _State(signals, codes, code_state, shrink(error_state, thresholds), error_state, thresholds)
+        return _State(
+            signals, codes, code_state, shrink(error_state, thresholds), error_state, thresholds
+        )
 
     def _begin(self, signals: Tensor) -> _State:
         codes, errors = signals.new_zeros(len(signals), len(self.factor)), torch.zeros_like(signals)

@@ -56,7 +56,9 @@ def train_robust_coder(
             damaged = torch.from_numpy(_damage(clean.numpy(), shape, seed)).float()
             examples = Examples(unit_rows(damaged), clean, np.arange(EXAMPLES))
 
-            def loss(signals: Tensor, codes: Tensor, targets: Tensor | None, rest: Gallery = rest) -> Tensor:
+            def loss(
+                signals: Tensor, codes: Tensor, targets: Tensor | None, rest: Gallery = rest
+            ) -> Tensor:
                 assert targets is not None
                 # The distance itself, not its square, so that hopeless images do not rule.
                 return (torch.nn.functional.normalize(codes @ rest.atoms) - targets).norm(dim=1)

@@ -54,7 +54,9 @@ def choose(gallery: Gallery, seed: int, may_whiten: bool) -> tuple[float, float]
             break
     if not results:
         return UNTESTED_ALPHA, 0.0
-    errors = [_soft_errors(torch.cat(parts), torch.cat(truths)) for parts in zip(*results, strict=True)]
+    errors = [
+        _soft_errors(torch.cat(parts), torch.cat(truths)) for parts in zip(*results, strict=True)
+    ]
     best = min(range(len(ALPHAS)), key=lambda index: float(errors[index].sum()))
     gain = errors[best] - errors[-1]
     if may_whiten and gain.mean() > EVIDENCE * gain.std(correction=0) / len(gain) ** 0.5:

@@ -14,6 +14,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from lista import checks, storage
+from lista.atomic import PathLike
 from lista.atoms import row_norms
 from lista.checks import ArrayLike
 from lista.classifier.blocks import guess_image_shape
@@ -22,11 +23,10 @@ from lista.classifier.recognizer import Evidence, Recognizer, vote
 from lista.data.splits import hold_out
 from lista.encoders import Encoder
 from lista.errors import InputError
-from lista.storage import PathLike
 from lista.training.stages import Stages
 
 QUERY_ENTRIES = 2**22
-CALIBRATION_SHARE = 0.2
+CALIBRATION_SHARE, MAX_CALIBRATION_ROWS = 0.2, 1000
 
 
 class Recognition(NamedTuple):
@@ -142,19 +142,18 @@ class SRC(ClassifierMixin, BaseEstimator):
     def _refit(self, rows: np.ndarray, labels: np.ndarray, plan: Plan, stages: Stages) -> None:
         names, classes = np.unique(labels, return_inverse=True)
         if len(names) < 2:
-            raise InputError(f"SRC needs two classes or more, but the samples have {len(names)} class")
+            raise InputError(
+                f"SRC needs two classes or more, but the samples have {len(names)} class"
+            )
         shape = self.image_shape_
         if shape is None and (plan.robust or plan.blocks is not None):
             shape = guess_image_shape(as_floats(rows[:: 1 + len(rows) // 64], checks.CPU))
-        recognizers, plan = fit_recognizers(rows, classes, replace(plan, image_shape=shape), stages)
-        threshold = self.threshold_
-        if self.false_reject_rate is not None:
-            if not (held_out := hold_out(classes, CALIBRATION_SHARE, plan.seed)).any():
-                raise InputError("false_reject_rate needs classes with more than one sample")
-            kept = rows[~held_out], classes[~held_out]
-            smaller = replace(plan, n_components=plan.n_components and min(plan.n_components, len(kept[0]) - 1))
-            twins, _ = fit_recognizers(*kept, smaller, stages.within("calibration"))
-            threshold = _threshold(_score(twins, rows[held_out])[1], self.false_reject_rate)
+        plan, threshold = replace(plan, image_shape=shape), self.threshold_
+        if self.false_reject_rate is None:
+            recognizers, plan = fit_recognizers(rows, classes, plan, stages)
+        else:
+            recognizers, plan, sci = _fit_and_probe(rows, classes, plan, stages)
+            threshold = _threshold(sci, self.false_reject_rate)
         self.samples_, self.sample_classes_, self.classes_ = rows, classes, names
         self.recognizers_, self.threshold_ = recognizers, threshold
         self.alpha_, self.whitening_ = plan.alpha, plan.whitening
@@ -163,10 +162,14 @@ class SRC(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         rows, shape = _flatten(X)
         if None not in (shape, self.image_shape_) and shape != self.image_shape_:
-            raise InputError(f"the images are {shape}, but the classifier was fitted on {self.image_shape_}")
+            raise InputError(
+                f"the images are {shape}, but the classifier was fitted on {self.image_shape_}"
+            )
         rows = validate_data(self, rows, reset=False)
         if not allow_zero and not (seen := rows.any(1)).all():
-            raise InputError(f"row {seen.argmin()} is all zero, so it has no class; `recognize` rejects such rows")
+            raise InputError(
+                f"row {seen.argmin()} is all zero, so it has no class; `recognize` rejects such rows"
+            )
         return rows
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:
@@ -183,7 +186,9 @@ class SRC(ClassifierMixin, BaseEstimator):
         """Labels, with the SCI that accepts or rejects each. A query with no code is rejected."""
         rows = self._queries(X, allow_zero=True)
         scores, sci = _score(self.recognizers_, rows)
-        return Recognition(self.classes_[scores.argmax(1)], sci, (sci >= self.threshold_) & (sci > 0))
+        return Recognition(
+            self.classes_[scores.argmax(1)], sci, (sci >= self.threshold_) & (sci > 0)
+        )
 
     def calibrate(self, X: ArrayLike, false_reject_rate: float) -> Self:
         """Set `threshold_` from queries of enrolled people that `fit` did not see."""
@@ -208,7 +213,9 @@ class SRC(ClassifierMixin, BaseEstimator):
         from lista.classifier.pictures import explanation
 
         query = np.asarray(_on_host(query))
-        return explanation(self, self._queries(query if query.ndim > 1 and len(query) == 1 else query[None]))
+        return explanation(
+            self, self._queries(query if query.ndim > 1 and len(query) == 1 else query[None])
+        )
 
     def enroll(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Add samples, of new or known classes, and fit again with the same alpha."""
@@ -218,7 +225,9 @@ class SRC(ClassifierMixin, BaseEstimator):
             raise InputError(f"y has the shape {labels.shape}, but there are {len(rows)} samples")
         check_classification_targets(labels)
         if isinstance(labels[0], str) != isinstance(self.classes_[0], str):
-            raise InputError(f"the label {labels[0]} is not of the same kind as {self.classes_[0]!r}")
+            raise InputError(
+                f"the label {labels[0]} is not of the same kind as {self.classes_[0]!r}"
+            )
         known = self.classes_[self.sample_classes_]
         return self._update(np.concatenate([self.samples_, rows]), np.concatenate([known, labels]))
 
@@ -232,17 +241,25 @@ class SRC(ClassifierMixin, BaseEstimator):
 
     def _update(self, rows: np.ndarray, labels: np.ndarray) -> Self:
         plan = replace(self.plan(), alpha=self.alpha_, whitening=self.whitening_)
-        if plan.features == "fisherfaces" and plan.n_components:
-            plan = replace(plan, n_components=min(plan.n_components, max(1, len(set(labels)) - 1)))
-        self._refit(rows, labels, plan, Stages())
+        self._refit(rows, labels, plan.narrowed(labels), Stages())
         return self
+
+    def with_exact_coder(self) -> "SRC":
+        """A copy with the same features and gallery that solves for each code."""
+        check_is_fitted(self)
+        twin = copy.copy(self)
+        if self.coder == "learned":
+            twin.coder, twin.recognizers_ = "exact", [part.exact() for part in self.recognizers_]
+        return twin
 
     @property
     def encoder_(self) -> Encoder:
         """A copy of the learned coder that takes raw rows. Its atoms are in order of class."""
         recognizer = self.recognizers_[0]
         if len(self.recognizers_) > 1 or not isinstance(recognizer.coder, Encoder):
-            raise AttributeError('only SRC(coder="learned"), without robust or blocks, has encoder_')
+            raise AttributeError(
+                'only SRC(coder="learned"), without robust or blocks, has encoder_'
+            )
         encoder = copy.deepcopy(recognizer.coder)
         encoder.preprocessing = copy.deepcopy(recognizer.preprocessing)
         encoder.preprocessing.layout = self.layout_
@@ -283,7 +300,9 @@ def load_classifier(path: PathLike, device: str = "auto") -> SRC:
         if description["feature_names"]:
             classifier.feature_names_in_ = np.array(description["feature_names"], object)
         classifier.recognizers_ = [
-            Recognizer.restore(part, storage.section(str(number), tensors), len(classifier.classes_), place)
+            Recognizer.restore(
+                part, storage.section(str(number), tensors), len(classifier.classes_), place
+            )
             for number, part in enumerate(description["recognizers"])
         ]
     return classifier
@@ -319,6 +338,24 @@ def _examine(
 def _score(recognizers: list[Recognizer], rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     scores, sci = zip(*(vote(found) for _, _, found in _examine(recognizers, rows)), strict=True)
     return torch.cat(scores).cpu().numpy(), torch.cat(sci).cpu().numpy()
+
+
+def _fit_and_probe(
+    rows: np.ndarray, classes: np.ndarray, plan: Plan, stages: Stages
+) -> tuple[list[Recognizer], Plan, np.ndarray]:
+    """Fit, and find the SCI of samples under a fit that did not see them."""
+    compresses = plan.compresses(len(rows))
+    share = min(CALIBRATION_SHARE / (1 + compresses), MAX_CALIBRATION_ROWS / len(rows))
+    held_out = hold_out(classes, max(share, 1 / len(rows)), plan.seed)
+    kept = rows[~held_out], classes[~held_out]
+    if compresses:  # learned atoms hardly miss a few samples, so one fit serves
+        recognizers, plan = twins, _ = fit_recognizers(*kept, plan, stages)
+    else:
+        recognizers, plan = fit_recognizers(rows, classes, plan, stages)
+        twins, _ = fit_recognizers(*kept, plan.narrowed(kept[1]), stages.within("calibration"))
+    if not held_out.any():
+        raise InputError("false_reject_rate needs classes with more than one sample")
+    return recognizers, plan, _score(twins, rows[held_out])[1]
 
 
 def _check_rate(rate: float) -> float:

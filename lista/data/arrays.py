@@ -44,7 +44,9 @@ def _hdf5_variables(file: Any) -> dict[str, Any]:
             continue
         if h5py.check_ref_dtype(stored.dtype):
             cells = [file[cell] for cell in stored[()].ravel()]
-            if all(cell.attrs.get("MATLAB_class") == b"char" and not cell.external for cell in cells):
+            if all(
+                cell.attrs.get("MATLAB_class") == b"char" and not cell.external for cell in cells
+            ):
                 variables[name] = np.array([text(cell) for cell in cells])
         elif stored.attrs.get("MATLAB_class") != b"char":
             variables[name] = _MatlabHdf5(stored)
@@ -56,7 +58,9 @@ def _old_matlab_variables(path: Path) -> dict[str, Any]:
 
     for name, shape, _ in scipy.io.whosmat(path):
         if math.prod(shape) > MAX_MEMBER_BYTES // 8:
-            raise InputError(f"{name} in {path} has over {MAX_MEMBER_BYTES // 8:,} entries; save it with -v7.3")
+            raise InputError(
+                f"{name} in {path} has over {MAX_MEMBER_BYTES // 8:,} entries; save it with -v7.3"
+            )
     variables = {}
     for name, value in scipy.io.loadmat(path).items():
         value = value.toarray() if hasattr(value, "toarray") else value
@@ -100,7 +104,9 @@ def _choose(path: Path, variables: dict[str, Any], fits: list[str], given: Any, 
         return fits[0]
     if given in variables:
         return given
-    listed = ", ".join(f"{name} {variables[name].shape}" for name in (given is None and fits or variables))
+    listed = ", ".join(
+        f"{name} {variables[name].shape}" for name in (given is None and fits or variables)
+    )
     raise InputError(f"{path}: choose with data.{option}= among: {listed or 'nothing usable'}")
 
 
@@ -109,7 +115,9 @@ def _sample_axis(
 ) -> int:
     """0 or -1. NumPy's samples are rows; MATLAB users store them either way."""
     if reading.samples is not None:
-        return -("rows", "columns").index(checks.choice(reading.samples, "samples", ("rows", "columns")))
+        return -("rows", "columns").index(
+            checks.choice(reading.samples, "samples", ("rows", "columns"))
+        )
     axes = [
         axis
         for axis in (0, -1)
@@ -125,7 +133,9 @@ def _sample_axis(
     )
 
 
-def _labels(path: Path, variables: dict[str, Any], name: str, reading: Reading) -> np.ndarray | None:
+def _labels(
+    path: Path, variables: dict[str, Any], name: str, reading: Reading
+) -> np.ndarray | None:
     shape = variables[name].shape
     if isinstance(reading.labels, str) and reading.labels.lower().endswith(".npy"):
         with _variables(Path(reading.labels)) as others:
@@ -141,7 +151,9 @@ def _labels(path: Path, variables: dict[str, Any], name: str, reading: Reading) 
     labels = np.array(variables[chosen][()]).squeeze()
     if labels.dtype.kind == "f":
         if not (np.isfinite(labels) & (labels == labels.round())).all():
-            raise InputError(f"{chosen} in {path} is not made of class numbers: pass data.labels=none")
+            raise InputError(
+                f"{chosen} in {path} is not made of class numbers: pass data.labels=none"
+            )
         return labels.astype(np.int64)
     return labels.astype(str) if labels.dtype.kind == "S" else labels
 
@@ -157,11 +169,15 @@ def read_array(path: Path, reading: Reading, width: int | None, scratch: Path | 
         if len(stored.shape) == 1:
             stored = variables[name] = stored[None]
         if not stored.shape or 0 in stored.shape:
-            raise InputError(f"{name} in {path} is empty or a single number: its shape is {stored.shape}")
+            raise InputError(
+                f"{name} in {path} is empty or a single number: its shape is {stored.shape}"
+            )
         if stored.dtype.kind not in "fiub":
             raise InputError(f"{name} in {path} must hold real numbers, not {stored.dtype}")
         labels = _labels(path, variables, name, reading) if width is None else None
-        axis = _sample_axis(path, stored.shape, reading, None if labels is None else labels.size, width)
+        axis = _sample_axis(
+            path, stored.shape, reading, None if labels is None else labels.size, width
+        )
         n_rows, sample = stored.shape[axis], stored.shape[1:] if axis == 0 else stored.shape[:-1]
         if labels is not None and labels.shape != (n_rows,):
             raise InputError(f"{path} has {n_rows} samples, but labels of the shape {labels.shape}")

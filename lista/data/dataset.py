@@ -5,8 +5,6 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from lista.checks import Rows
-
 
 class Layout(TypedDict, total=False):
     """How files became rows. A model keeps it, so that later files are read the same way."""
@@ -37,7 +35,7 @@ class Reading:
 
 @dataclass
 class Dataset:
-    signals: Rows
+    signals: Any  # `checks.Rows`; this module must load without torch
     labels: np.ndarray | None = None
     names: list[str] | None = None
     layout: Layout = field(default_factory=Layout)
@@ -45,6 +43,6 @@ class Dataset:
     held_out: np.ndarray | None = None  # which rows are for testing, if the data set says
 
     def summary(self) -> str:
-        classes = "no labels" if self.labels is None else f"{len(set(self.labels.tolist()))} classes"
+        classes = "no labels" if self.labels is None else f"{len(np.unique(self.labels))} classes"
         text = f"{len(self.signals):,} rows of {self.signals.shape[1]:,} values, {classes}"
         return text + (f"; skipped {self.skipped:,} other files" if self.skipped else "")

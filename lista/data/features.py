@@ -46,7 +46,9 @@ def fit_features(
     samples = unit_rows(samples).float()
     if kind == "eigenfaces":
         return principal_axes(samples - samples.mean(0), size)[0]
-    axes = principal_axes(samples - samples.mean(0), max(size, min(n_samples // 2, DEFAULT_SIZE)))[0]
+    axes = principal_axes(samples - samples.mean(0), max(size, min(n_samples // 2, DEFAULT_SIZE)))[
+        0
+    ]
     reduced = (samples @ axes).double()
     reduced = reduced - reduced.mean(0)
     pair = _fisher(reduced, classes) if kind == "fisherfaces" else _laplacian(reduced, classes)
@@ -66,7 +68,9 @@ def principal_axes(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
     values, vectors = torch.linalg.eigh((rows @ rows.T if wide else rows.T @ rows).double())
     values, vectors = values.flip(0)[:count].clamp(min=0), vectors.flip(1)[:, :count].to(rows.dtype)
     if wide:  # a direction that the rows lack becomes a zero column
-        vectors = rows.T @ (vectors * values.rsqrt().where(values > 1e-7 * values[0], 0).to(rows.dtype))
+        vectors = rows.T @ (
+            vectors * values.rsqrt().where(values > 1e-7 * values[0], 0).to(rows.dtype)
+        )
     return vectors, values.to(rows.dtype)
 
 
@@ -105,4 +109,6 @@ def _most_separating(large: Tensor, small: Tensor) -> Tensor:
 def whitening(rows: Tensor, strength: float) -> Tensor:
     """A matrix that evens out the rows' spectrum: not at all at strength 0, and fully at 1."""
     axes, values = principal_axes(rows, min(rows.shape))
-    return axes * ((values + SHRINKAGE * values.median() + 1e-6 * values[0]) / values[0]) ** (-strength / 2)
+    return axes * ((values + SHRINKAGE * values.median() + 1e-6 * values[0]) / values[0]) ** (
+        -strength / 2
+    )

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from lista import checks
+from lista.atomic import PathLike
 from lista.data import arrays, images, tables
 from lista.data.dataset import Dataset, Layout, Reading
 from lista.data.disk import spool
 from lista.data.folders import find_images, read_images
 from lista.data.patches import tiled_patches
 from lista.errors import InputError
-from lista.storage import PathLike
 
 
 def existing(path: PathLike | None, option: str) -> Path:
@@ -43,11 +43,15 @@ def read_files(
     elif suffix in tables.EXTENSIONS:
         dataset = tables.read_table(path, reading, layout, width, scratch)
     elif not (path.is_dir() or suffix in {".zip", *images.EXTENSIONS}):
-        kinds = " ".join(sorted({".zip", *images.EXTENSIONS, *arrays.EXTENSIONS, *tables.EXTENSIONS}))
+        kinds = " ".join(
+            sorted({".zip", *images.EXTENSIONS, *arrays.EXTENSIONS, *tables.EXTENSIONS})
+        )
         raise InputError(f"{path} is not a folder, or one of: {kinds}")
     elif layout and "patch_size" in layout:
         files, skipped = find_images(path, reading)
-        dataset = Dataset(spool(tiled_patches(files, layout["patch_size"]), scratch), skipped=skipped)
+        dataset = Dataset(
+            spool(tiled_patches(files, layout["patch_size"]), scratch), skipped=skipped
+        )
     else:
         dataset = read_images(path, reading, layout, scratch)
     if width is not None and dataset.signals.shape[1] != width:

@@ -52,7 +52,11 @@ def find_images(path: Path, reading: Reading) -> tuple[list[ImageFile], int]:
 
     # macOS spells accents as two characters, and a name need not be valid text at all.
     kept = [
-        file._replace(name=unicodedata.normalize("NFC", os.fsencode(file.name).decode(errors="backslashreplace")))
+        file._replace(
+            name=unicodedata.normalize(
+                "NFC", os.fsencode(file.name).decode(errors="backslashreplace")
+            )
+        )
         for file in found
         if wanted(PurePosixPath(file.name))
     ]
@@ -86,7 +90,9 @@ def _common_size(files: list[ImageFile]) -> list[int]:
     return [max(1, round(height * shrink)), max(1, round(width * shrink))]
 
 
-def read_images(path: Path, reading: Reading, layout: Layout | None, scratch: Path | None) -> Dataset:
+def read_images(
+    path: Path, reading: Reading, layout: Layout | None, scratch: Path | None
+) -> Dataset:
     """Whole images as rows. With a model's `layout`, as it was trained, and without labels."""
     files, skipped = find_images(path, reading)
     names = [file.name for file in files]

@@ -41,7 +41,9 @@ class ImageFile(NamedTuple):
         """The upright height and width."""
         with self._image() as image:
             # Pillow reports a TIFF's size already upright.
-            turned = image.getexif().get(ExifTags.Base.Orientation, 1) > 4 and image.format != "TIFF"
+            turned = (
+                image.getexif().get(ExifTags.Base.Orientation, 1) > 4 and image.format != "TIFF"
+            )
             return image.size if turned else image.size[::-1]
 
     def read(self, size: Sequence[int] | None = None) -> np.ndarray:
@@ -49,7 +51,9 @@ class ImageFile(NamedTuple):
         with self._image() as image:
             image = ImageOps.exif_transpose(image)
             if image.mode.startswith(("I", "F")):
-                pixels = np.asarray(image, np.float32) / np.float32(1 if image.mode == "F" else 65535)
+                pixels = np.asarray(image, np.float32) / np.float32(
+                    1 if image.mode == "F" else 65535
+                )
             elif image.has_transparency_data:
                 grey, opacity = np.moveaxis(np.asarray(image.convert("RGBA").convert("LA")), 2, 0)
                 pixels = grey / np.float32(255) * (opacity / np.float32(255))

@@ -24,11 +24,15 @@ def random_patches(files: Sequence[ImageFile], size: int, count: int, seed: int)
     for file in files:
         windows = _windows(file, size)
         n_places = windows.shape[0] * windows.shape[1]
-        places = generator.choice(n_places, min(n_places, -(-2 * count // len(files))), replace=False)
+        places = generator.choice(
+            n_places, min(n_places, -(-2 * count // len(files))), replace=False
+        )
         patches = windows[np.divmod(places, windows.shape[1])].reshape(-1, size * size)
         parts.append(patches[patches.std(1) >= FLAT])
     if not len(patches := np.concatenate(parts)):
-        raise InputError(f"every patch is flat: none has a deviation of {FLAT} on a scale of 0 to 1")
+        raise InputError(
+            f"every patch is flat: none has a deviation of {FLAT} on a scale of 0 to 1"
+        )
     return patches[generator.permutation(len(patches))[:count]]
 
 

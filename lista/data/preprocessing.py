@@ -20,7 +20,7 @@ class Preprocessing(nn.Module):
         projection: (n_inputs, n_features), or None to keep the row as it is.
         center: Remove each row's own mean.
         norm: "unit" scales each row to a norm of 1, "std" to a root mean square of 1.
-        layout: How the commands turn files into raw rows; see `data.layout.Layout`.
+        layout: How the commands turn files into raw rows; see `data.dataset.Layout`.
     """
 
     projection: Tensor | None

@@ -20,7 +20,9 @@ LABEL_NAMES = {"label", "labels", "class", "target", "gnd", "category"}
 SAMPLE_RECORDS, CHUNK_CELLS = 500, 2**17
 
 # Wide on purpose: a number in a form that cannot be read must fail, not turn into a label.
-_NUMBER_LIKE = re.compile(r"[-+−(=$€£\"'\s]*(\d[\d\s.,'’]*|[.,]\d+)([eE][-+]?\d+)?[-%)$€£\"\s]*|[-+]?(nan|inf)", re.I)
+_NUMBER_LIKE = re.compile(
+    r"[-+−(=$€£\"'\s]*(\d[\d\s.,'’]*|[.,]\d+)([eE][-+]?\d+)?[-%)$€£\"\s]*|[-+]?(nan|inf)", re.I
+)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -56,7 +58,11 @@ def _sample(path: Path, encoding: str) -> tuple[str, list[_Record]]:
     """The delimiter, and the first records. Commas come last, since numbers may hold them."""
     for delimiter in "\t;|, ":
         sample = list(itertools.islice(_records(path, delimiter, encoding), SAMPLE_RECORDS))
-        if 2 * sum(len(cells) > 1 and any(map(_is_number, cells)) for _, cells in sample) >= min(len(sample), 10) > 0:
+        if (
+            2 * sum(len(cells) > 1 and any(map(_is_number, cells)) for _, cells in sample)
+            >= min(len(sample), 10)
+            > 0
+        ):
             return delimiter, sample
     raise InputError(f"{path} holds no table of numbers with two columns or more")
 
@@ -78,7 +84,9 @@ def _has_header(path: Path, first: list[str], numeric: list[int], reading: Readi
     if reading.header is not None:
         return reading.header
     cells = [first[i].strip() for i in numeric if i < len(first)]
-    if any(cell.strip().lower() in LABEL_NAMES for cell in first) or not any(map(_is_number, cells)):
+    if any(cell.strip().lower() in LABEL_NAMES for cell in first) or not any(
+        map(_is_number, cells)
+    ):
         return True
     counting = [cell for cell in cells if cell]
     if counting in ([str(i + start) for i in range(len(counting))] for start in (0, 1)):
@@ -93,7 +101,12 @@ def _has_header(path: Path, first: list[str], numeric: list[int], reading: Readi
 
 
 def _label_column(
-    path: Path, names: list[str], body: list[_Record], text: list[int], numeric: list[int], reading: Reading
+    path: Path,
+    names: list[str],
+    body: list[_Record],
+    text: list[int],
+    numeric: list[int],
+    reading: Reading,
 ) -> int | None:
     def ask(columns: list[int], why: str) -> InputError:
         listed = " or ".join(f"data.labels={names[i]}" for i in columns[:8])
@@ -112,13 +125,21 @@ def _label_column(
         raise ask(found, "several columns could be the label")
     if found:
         return found[0]
-    whole = [i for i in numeric if all(i < len(cells) and cells[i].strip().isdecimal() for _, cells in body)]
+    whole = [
+        i
+        for i in numeric
+        if all(i < len(cells) and cells[i].strip().isdecimal() for _, cells in body)
+    ]
     if len(whole) == 1 and whole[0] in (numeric[0], numeric[-1]) and len(body) > 3:
-        raise ask(whole, f"column {names[whole[0]]} alone has whole numbers, so it may be the label")
+        raise ask(
+            whole, f"column {names[whole[0]]} alone has whole numbers, so it may be the label"
+        )
     return None
 
 
-def _numbers(path: Path, part: list[_Record], columns: list[int], width: int, mark: str) -> np.ndarray:
+def _numbers(
+    path: Path, part: list[_Record], columns: list[int], width: int, mark: str
+) -> np.ndarray:
     def parse(cell: str) -> float:
         if mark == "comma":
             return float(cell.replace(".", "?").replace(",", "."))
@@ -127,7 +148,9 @@ def _numbers(path: Path, part: list[_Record], columns: list[int], width: int, ma
     convert, values = float if mark == "point" else parse, np.empty((len(part), len(columns)))
     for row, (line, cells) in zip(values, part, strict=True):
         if len(cells) > width:
-            raise InputError(f"{path}, line {line}: {len(cells)} cells, where the table has {width}")
+            raise InputError(
+                f"{path}, line {line}: {len(cells)} cells, where the table has {width}"
+            )
         cells += [""] * (width - len(cells))
         try:
             row[:] = [convert(cells[i]) for i in columns]
@@ -148,16 +171,27 @@ def _numbers(path: Path, part: list[_Record], columns: list[int], width: int, ma
     return values
 
 
-def read_table(path: Path, reading: Reading, layout: Layout | None, width: int | None, scratch: Path | None) -> Dataset:
+def read_table(
+    path: Path, reading: Reading, layout: Layout | None, width: int | None, scratch: Path | None
+) -> Dataset:
     """With a model's `layout` and `width`, columns are matched to those that it was trained on."""
     delimiter, sample = _sample(path, reading.encoding)
-    n_columns = max(Counter(len(cells) for _, cells in sample).items(), key=lambda item: item[::-1])[0]
+    n_columns = max(
+        Counter(len(cells) for _, cells in sample).items(), key=lambda item: item[::-1]
+    )[0]
     # Titles above the table are short and hold no number.
-    while len(sample) > 1 and 2 * len(sample[0].cells) <= n_columns and not any(map(_is_number, sample[0].cells)):
+    while (
+        len(sample) > 1
+        and 2 * len(sample[0].cells) <= n_columns
+        and not any(map(_is_number, sample[0].cells))
+    ):
         del sample[0]
     n_columns = max(n_columns, len(sample[0].cells))
     body = sample[1:] or sample
-    filled = [[cells[i] for _, cells in body if i < len(cells) and cells[i].strip()] for i in range(n_columns)]
+    filled = [
+        [cells[i] for _, cells in body if i < len(cells) and cells[i].strip()]
+        for i in range(n_columns)
+    ]
     numeric = [i for i, cells in enumerate(filled) if 2 * sum(map(_is_number, cells)) > len(cells)]
     text = [i for i, cells in enumerate(filled) if cells and i not in numeric]
     header = _has_header(path, sample[0].cells, numeric, reading)
@@ -175,7 +209,9 @@ def read_table(path: Path, reading: Reading, layout: Layout | None, width: int |
     columns = [i for i in numeric if i != label]
     if header and layout and (known := layout.get("columns")) and len(set(known)) == len(known):
         if missing := [name for name in known if name not in names]:
-            raise InputError(f"{path} lacks the column {missing[0]}, which the model was trained on")
+            raise InputError(
+                f"{path} lacks the column {missing[0]}, which the model was trained on"
+            )
         columns = [names.index(name) for name in known]
     mark = _decimal_mark(path, delimiter, [cell for i in columns for cell in filled[i]], reading)
     labels: list[str] = []

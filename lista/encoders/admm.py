@@ -33,9 +33,9 @@ class LADMM(Encoder):
         rho, atoms, n_layers = checks.number(rho, "rho"), problem.atoms, depth + 1
         basis, factor, eigenvalues = atoms.spectrum
         damping, half = rho / (rho + atoms.ridge), warm_start.RELAXATION / 2
-        mixing = torch.tensor([1 - half, half, 2, -1]).double()[:, None, None].repeat(1, n_layers, 1)
-        by_atom = torch.zeros(4, n_layers, atoms.n_atoms)
-        by_atom[2] = 2 * damping - 2
+        mixing = torch.tensor([1 - half, half, 2, -1]).double()[:, None].repeat(n_layers, 1, 1)
+        by_atom = torch.zeros(n_layers, 4, atoms.n_atoms)
+        by_atom[:, 2] = 2 * damping - 2
         return {
             "basis": basis,
             "first": factor.T,
@@ -74,13 +74,15 @@ class LADMM(Encoder):
     def unroll(layers: Layers, x: Value, weights: Weights, depth: int, **options: Any) -> Value:
         aims, state, reflected = layers.linear(x, weights["basis"]), None, None
         for layer in range(depth + 1):
-            a, b, c, d = (weights["mixing"][part * (depth + 1) + layer] for part in range(4))
+            a, b, c, d = (weights["mixing"][4 * layer + part] for part in range(4))
             if state is None:
                 misfit = layers.mix((weights["gains"][layer], aims))
                 terms = [(1, layers.linear(misfit, weights["first"]))]
             else:
                 fitted = layers.linear(reflected, weights["down"])
-                misfit = layers.mix((weights["gains"][layer], aims), (weights["losses"][layer], fitted))
+                misfit = layers.mix(
+                    (weights["gains"][layer], aims), (weights["losses"][layer], fitted)
+                )
                 terms = [(1, layers.linear(misfit, weights["up"])), (a, state), (b, reflected)]
             blend = (c, d) if layer < depth else (weights["units"],)
             thresholds = weights["thresholds"][layer]

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from lista import checks, storage
+from lista.atomic import PathLike
 from lista.atoms import Atoms, row_scales
 from lista.checks import ArrayLike
 from lista.data.preprocessing import Preprocessing
@@ -17,7 +18,7 @@ from lista.kernels.layers import Layers, Value, Weight
 from lista.problem import Problem
 from lista.solvers.driver import DEFAULT_TOL, solve
 from lista.solvers.solution import Solution
-from lista.storage import PathLike, Tensors
+from lista.storage import Tensors
 
 Weights = dict[str, Weight]
 ARCHITECTURES: dict[str, type["Encoder"]] = {}
@@ -79,7 +80,9 @@ class Encoder(nn.Module):
         signal_scale: float | None = None,
         **options: Any,
     ) -> None:
-        problem = Problem.create(dictionary, alpha, positive=positive, weights=weights, l2=l2, device="cpu")
+        problem = Problem.create(
+            dictionary, alpha, positive=positive, weights=weights, l2=l2, device="cpu"
+        )
         depth, options = self.check(depth, options)
         atom_scale = float(row_scales(problem.atoms.norms.median()[None]))
         if signal_scale is None:
@@ -160,6 +163,13 @@ class Encoder(nn.Module):
             codes = codes.reshape(*x.shape[:-1], codes.shape[-1])
         return codes if codes.dtype == x.dtype else codes.to(x.dtype)
 
+    def codes_at(self, x: Tensor, depth: int) -> Tensor:
+        """The codes of rows if the network stopped after `depth` of its layers."""
+        if checks.count(depth, "depth", 0) > self.depth:
+            raise InputError(f"depth must be at most {self.depth}, not {depth}")
+        network = Network(self.unroll, depth, self.options, self.positive, self.network.scales)
+        return network(self._prepare(x), self.derive(), self.training)
+
     def record(self) -> Program:
         """The layers as a program. Recording them checks that options and shapes fit."""
         shapes = {name: tuple(weight.shape) for name, weight in self.derive().items()}
@@ -203,7 +213,10 @@ class Encoder(nn.Module):
         encoder._assemble(description, tensors)
         projection = storage.section("preprocessing", tensors)
         encoder.preprocessing = Preprocessing.restore(description["preprocessing"], projection)
-        if encoder.dictionary.shape != (encoder.record().n_outputs, encoder.preprocessing.n_features):
+        if encoder.dictionary.shape != (
+            encoder.record().n_outputs,
+            encoder.preprocessing.n_features,
+        ):
             raise InputError("the encoder's weights do not fit its dictionary")
         return encoder.eval()
 

@@ -19,6 +19,7 @@ class CoupledEncoder(Encoder):
         if checks.number(support, "support", zero=True) >= 1:
             raise InputError(f"support must be under 1, not {support}")
         codes, residual, n_atoms = None, x, weights["D"].shape[0]
+        n_layers = weights["thresholds"].shape[0]
         for layer in range(depth + 1):
             terms, thresholds = [], weights["thresholds"][layer]
             if codes is not None:
@@ -26,7 +27,7 @@ class CoupledEncoder(Encoder):
                 terms.append((weights["decay"][layer], codes))
             matrix = weights["W"] if len(weights["W"].shape) == 2 else weights["W"][layer]
             terms.append((weights["steps"][layer], layers.linear(residual, matrix)))
-            if keep := int(support * n_atoms * min(1, (layer + 1) / (0.7 * (depth + 1)))):
+            if keep := int(support * n_atoms * min(1, (layer + 1) / (0.7 * n_layers))):
                 codes = layers.select(layers.mix(*terms), thresholds, keep)
             else:
                 _, codes = layers.shrink(*terms, thresholds=thresholds)

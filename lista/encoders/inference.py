@@ -48,7 +48,9 @@ class Network:
         if x.dtype is torch.float32 and all(1e-30 < scale < 1e30 for scale in self.scales):
             return torch.from_numpy(program.run(_kernel_array(x), arrays, *self.scales))
         signals = _kernel_array((x.double() * self.scales[0]).float())
-        return torch.from_numpy(program.run(signals, arrays, 1.0, 1.0)).double().mul_(self.scales[1])
+        return (
+            torch.from_numpy(program.run(signals, arrays, 1.0, 1.0)).double().mul_(self.scales[1])
+        )
 
     def __call__(self, x: Tensor, weights: Tensors, training: bool) -> Tensor:
         if torch.compiler.is_compiling() or not _can_fuse(x, weights):

@@ -121,4 +121,6 @@ def class_residuals(
     """
     parts = [slice(start, end) for start, end in itertools.pairwise(starts)]
     residuals = [signals.addmm(codes[:, part], atoms[part], alpha=-1).norm(dim=1) for part in parts]
-    return torch.stack(residuals, 1), torch.stack([codes[:, part].abs().sum(1) for part in parts], 1)
+    return torch.stack(residuals, 1), torch.stack(
+        [codes[:, part].abs().sum(1) for part in parts], 1
+    )

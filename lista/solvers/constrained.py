@@ -71,7 +71,9 @@ def solve_constrained(
             break
         lasso = batch._replace(signals=batch.signals + shift, alpha=search.alpha[:, None])
         if not attempt and batch.init is None:  # the CPU teacher can move alpha as it pivots
-            lasso = lasso._replace(radius=(radius * (1 - stopping.tol / 1e3)).where(radius > slack, 0))
+            lasso = lasso._replace(
+                radius=(radius * (1 - stopping.tol / 1e3)).where(radius > slack, 0)
+            )
         found, lasso_gaps = solve_batch(problem, lasso, method, inner, torch.float64)
         residuals = problem.residuals(batch.signals, found, batch.mask)
         norm, dual = residuals.norm(dim=-1), residuals + shift

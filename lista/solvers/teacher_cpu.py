@@ -56,7 +56,9 @@ def _relative_weights(problem: Problem) -> tuple[Array, float]:
     atoms = problem.atoms
     if problem.weights is None and "cpu_weights" in atoms.derived:
         return atoms.derived["cpu_weights"]
-    weights = (1 / atoms.norms if problem.weights is None else problem.weights / atoms.norms).numpy()
+    weights = (
+        1 / atoms.norms if problem.weights is None else problem.weights / atoms.norms
+    ).numpy()
     median = float(np.median(weights))
     result = pad(weights / median, np.float64, 1), median
     if problem.weights is None:

@@ -63,9 +63,7 @@ def _factor(gram: Tensor, basis: Tensor, jitter: float) -> Tensor:
     return torch.linalg.cholesky_ex(block).L
 
 
-def _pivot(
-    problem: Problem, gram: Tensor, parts: list[Tensor], slack: float, steps: int
-) -> Tensor:
+def _pivot(problem: Problem, gram: Tensor, parts: list[Tensor], slack: float, steps: int) -> Tensor:
     """Sweep each Gram matrix on its support in one block step, then pivot."""
     codes, targets, thresholds = parts
     pivots = _factor(gram, codes != 0, JITTER).diagonal(dim1=1, dim2=2).square()

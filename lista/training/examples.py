@@ -26,11 +26,15 @@ class Examples(NamedTuple):
     codes: Rows | None
     rows: np.ndarray
 
-    def batch(self, places: np.ndarray | slice, device: torch.device) -> tuple[Tensor, Tensor | None]:
+    def batch(
+        self, places: np.ndarray | slice, device: torch.device
+    ) -> tuple[Tensor, Tensor | None]:
         rows = self.rows[places]
         signals = take(self.signals, rows, None, device)
         signals = signals if signals.dtype is torch.float64 else signals.float()
-        return signals, None if self.codes is None else take(self.codes, rows, signals.dtype, device)
+        return signals, None if self.codes is None else take(
+            self.codes, rows, signals.dtype, device
+        )
 
     def split(self, seed: int) -> tuple["Examples", "Examples"]:
         """Training and validation rows. A single row has to be both."""

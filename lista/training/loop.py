@@ -4,8 +4,8 @@ import math
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -24,8 +24,8 @@ TINY = 1e-30
 
 Trainable = Any  # a module with `arch` and `step_sizes`, as an `Encoder` has
 
-# Called with the step, the model, and its training and validation examples, at each validation.
-Monitor = Callable[[int, Trainable, Examples, Examples], None]
+# Called with the step, the model, the training and validation examples and the loss.
+Monitor = Callable[[int, Trainable, Examples, Examples, Loss], None]
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,11 @@ class Hooks:
 @contextmanager
 def training_context(device: torch.device) -> Iterator[None]:
     """Gradients in full precision, whatever mode the caller is in."""
-    with torch.inference_mode(False), torch.enable_grad(), torch.autocast(device.type, enabled=False):
+    with (
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.autocast(device.type, enabled=False),
+    ):
         yield
 
 
@@ -115,11 +119,12 @@ def fit(
     if saved := hooks.checkpoints.load():
         progress.resume(saved)
     elif hooks.monitor:
-        hooks.monitor(0, encoder, training, validation)
+        hooks.monitor(0, encoder, training, validation, loss)
     model, optimizer = ranks.replicate(encoder.train()), progress.optimizer
     interval = max(10, schedule.steps // VALIDATIONS)
 
-    with progress_bar(hooks.progress, encoder.arch, schedule.steps, "step", progress.step) as bar:
+    shown = progress_bar(hooks.progress, encoder.arch, schedule.steps, "step", progress.step)
+    with hooks.checkpoints.running(), shown as bar:
         while progress.step < schedule.steps and progress.rate >= SMALLEST_RATE:
             step = progress.step = progress.step + 1
             places = draw_indices(len(training.rows), schedule.batch_size, schedule.seed, step)
@@ -132,13 +137,15 @@ def fit(
             if step % interval == 0 or step == schedule.steps:
                 progress.review(ranks.agree(mean_loss(encoder, validation, loss)))
                 if hooks.monitor:
-                    hooks.monitor(step, encoder, training, validation)
+                    hooks.monitor(step, encoder, training, validation, loss)
             bar.update()
             if hooks.checkpoints.due() or step == schedule.steps:
                 hooks.checkpoints.save(progress.state())
 
     if progress.rate < SMALLEST_RATE and progress.lowest > 1e-10:  # under it, rounding is all noise
-        message = f"training kept diverging and stopped at step {progress.step}, with its best weights"
+        message = (
+            f"training kept diverging and stopped at step {progress.step}, with its best weights"
+        )
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
     encoder.zero_grad()
     encoder.load_state_dict(progress.best)

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from lista import checks
 from lista.checks import Rows
 from lista.problem import Problem
 from lista.sampling import draw_indices
 from lista.solvers.batch import Batch
-from lista.solvers.driver import default_stopping, solve_rows
+from lista.solvers.driver import DEFAULT_TOL, default_stopping, solve_rows
 from lista.storage import Tensors
 from lista.training.examples import Examples, certified_examples
 from lista.training.loop import Hooks
@@ -38,7 +40,14 @@ class Stages:
         limit = max(1024, LABEL_ENTRIES // max(problem.dictionary.shape))
         if len(signals) > limit:
             signals = signals[draw_indices(len(signals), limit, 0, 0)]
-        stopping = default_stopping(problem)
-        dtype = torch.promote_types(checks.float_type(signals), torch.float32)
-        codes, gaps = solve_rows(problem, Batch(signals), dtype, stopping, progress=self.progress)
-        return certified_examples(signals, codes, gaps, stopping.tol)
+        return certified_examples(
+            signals, *teacher_codes(problem, signals, self.progress), DEFAULT_TOL
+        )
+
+
+def teacher_codes(
+    problem: Problem, signals: Rows, progress: bool = False
+) -> tuple[Tensor, np.ndarray]:
+    """Z* at the default tolerance, in float32 or float64, and each row's gap."""
+    dtype = torch.promote_types(checks.float_type(signals), torch.float32)
+    return solve_rows(problem, Batch(signals), dtype, default_stopping(problem), progress=progress)

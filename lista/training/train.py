@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import torch
 
 from lista import checks
 from lista.atoms import row_norms, row_scales
@@ -11,15 +10,12 @@ from lista.checks import ArrayLike, Device, Rows
 from lista.encoders import ARCHITECTURES, Encoder
 from lista.errors import InputError
 from lista.problem import Problem
-from lista.sampling import draw_indices
-from lista.solvers.batch import Batch
-from lista.solvers.driver import default_stopping, solve_rows
-from lista.training.examples import Examples, Loss, certified_examples, code_loss, objective_loss
-from lista.training.stages import Stages
+from lista.training.examples import Examples, Loss, code_loss, objective_loss
 from lista.training.loop import Hooks, Schedule, fit, mean_loss, training_context
+from lista.training.stages import Stages
 
 TARGETS = ("teacher", "objective")
-BATCH_SIZE = 256
+DEFAULT_ARCH, DEFAULT_DEPTH, BATCH_SIZE = "admm", 7, 256
 MIN_STEPS, MAX_STEPS, MAX_EPOCHS = 200, 5000, 100
 WORK = 1.5e12  # in `Program.training_work` over all rows and steps: about a minute on two cores
 
@@ -30,7 +26,7 @@ def train_encoder(
     alpha: float,
     *,
     arch: str | None = None,
-    depth: int = 7,
+    depth: int = DEFAULT_DEPTH,
     seed: int = 0,
     target: str = "teacher",
     codes: ArrayLike | None = None,
@@ -60,7 +56,7 @@ def train_encoder(
     home = checks.device_of(signals)
     lasso = {"positive": positive, "weights": weights, "l2": l2}
     problem = Problem.create(dictionary, alpha, device=home if device is None else device, **lasso)
-    arch = ("admm" if codes is None else "adaptive") if arch is None else arch
+    arch = (DEFAULT_ARCH if codes is None else "adaptive") if arch is None else arch
     recipe = Recipe(arch, depth, target, steps, batch_size, seed, options)
     checks.require_features(signals, problem.atoms.n_features)
     checks.require_finite(signals, "x")
@@ -91,7 +87,10 @@ class Recipe:
     ) -> None:
         self.architecture = ARCHITECTURES[checks.choice(arch, "arch", ARCHITECTURES)]
         self.depth, self.options = depth, options or {}
-        self.target, self.seed = checks.choice(target, "target", TARGETS), checks.count(seed, "seed", 0)
+        self.target, self.seed = (
+            checks.choice(target, "target", TARGETS),
+            checks.count(seed, "seed", 0),
+        )
         self.steps = None if steps is None else checks.count(steps, "steps", 0)
         self.batch_size = checks.count(batch_size, "batch_size")
         self.architecture(np.eye(2), 1.0, depth, **self.options).record()
@@ -111,9 +110,7 @@ class Recipe:
             fit(encoder, training, validation, loss, schedule, hooks)
         return encoder
 
-    def _start(
-        self, problem: Problem, validation: Examples, hooks: Hooks
-    ) -> tuple[Encoder, Loss]:
+    def _start(self, problem: Problem, validation: Examples, hooks: Hooks) -> tuple[Encoder, Loss]:
         """The best untrained encoder among the architecture's candidates, and the loss."""
         sample, device = validation._replace(rows=validation.rows[:512]), problem.atoms.device
         signals = sample.batch(slice(None), device)[0].double()
@@ -125,9 +122,15 @@ class Recipe:
             loss = objective_loss(problem, signal_scale)
 
         def build(candidate: dict[str, Any]) -> Encoder:
-            lasso = {"positive": problem.positive, "weights": problem.weights, "l2": problem.atoms.l2}
+            lasso = {
+                "positive": problem.positive,
+                "weights": problem.weights,
+                "l2": problem.atoms.l2,
+            }
             arguments = lasso | candidate | self.options | {"signal_scale": signal_scale}
-            return self.architecture(problem.dictionary, problem.alpha, self.depth, **arguments).to(device)
+            return self.architecture(problem.dictionary, problem.alpha, self.depth, **arguments).to(
+                device
+            )
 
         candidates = self.architecture.candidates(problem, signals)
         if len(candidates) > 1:

@@ -30,7 +30,9 @@ def _record(atoms: Atoms, block: Block, row: int, codes: Array) -> None:
 
 
 @routine
-def _descend(atoms: Atoms, floor: float, block: Block, rows: Array, room: Array, steps: Array) -> None:
+def _descend(
+    atoms: Atoms, floor: float, block: Block, rows: Array, room: Array, steps: Array
+) -> None:
     count, width = len(rows), len(atoms.weights)
     drive, codes, thresholds = room[:count], room[count : 2 * count], room[2 * count :]
     for i in range(count):

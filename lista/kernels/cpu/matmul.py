@@ -74,7 +74,10 @@ def _tile(rows: int) -> Any:
             lines = [builder.add(row, row.type(i)) for i in range(rows)]
             outs = [address(0, line, column) for line in lines]
             lefts = [address(1, line, start) for line in lines]
-            right, shape = address(2, *corner), context.make_array(panel)(context, builder, args[2]).shape
+            right, shape = (
+                address(2, *corner),
+                context.make_array(panel)(context, builder, args[2]).shape,
+            )
             stride = builder.extract_value(shape, 1)
             vector = context.get_value_type(simd.Vector(out.dtype))
             for count in range(1, TILE_VECTORS + 1):

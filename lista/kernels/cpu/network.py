@@ -167,7 +167,9 @@ def run_network(
         for step in program:
             if step.operation == LINEAR:
                 matrix = matrices[step.matrix[0]][step.matrix[1]]
-                multiply_unpacked(values[step.outputs[0]], values[step.inputs[0]], matrix, rows, panel)
+                multiply_unpacked(
+                    values[step.outputs[0]], values[step.inputs[0]], matrix, rows, panel
+                )
             elif step.operation == MIX:
                 _mix(step, values, table, rows, floor)
             elif step.operation == SELECT:

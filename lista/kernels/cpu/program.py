@@ -98,7 +98,10 @@ class _Recorder(Layers):
 
     def select(self, value: Value, thresholds: Weight, keep: int = 0, noise: Value = None) -> Value:
         _require(noise is None or noise.width == value.width)
-        inputs, row = [value] if noise is None else [value, noise], self._vector(thresholds, value.width)
+        inputs, row = (
+            [value] if noise is None else [value, noise],
+            self._vector(thresholds, value.width),
+        )
         return self._emit(network.SELECT, value.width, inputs, thresholds=row, count=keep)[0]
 
     def descend(self, drive: Value, coupling: Weight, thresholds: Weight, steps: int) -> Value:
@@ -117,7 +120,9 @@ def _assemble(steps: list[dict[str, Any]], result: int) -> tuple[Array, int]:
     program, registers, n_registers = program.view(network.INSTRUCTION)[:, 0], {0: 0}, 1
     for at, step in enumerate(steps):
         for number in step["outputs"]:
-            if number in last_use or (number == step["outputs"][0] and step["operation"] != network.MIX):
+            if number in last_use or (
+                number == step["outputs"][0] and step["operation"] != network.MIX
+            ):
                 registers[number] = min(set(range(n_registers + 1)) - set(registers.values()))
                 n_registers = max(n_registers, registers[number] + 1)
         for field, value in step.items():
@@ -169,5 +174,7 @@ class Program:
         codes = np.empty((n_rows, self.n_outputs), np.float32)
         chunk = max(-(-n_rows // torch.get_num_threads()), MIN_THREAD_WORK // self.work)
         chunk = min(chunk, height * max(1, CHUNK_WORK // (self.work * height)))
-        run_chunks(lambda rows: network.run_network(*fixed, signals[rows], codes[rows]), n_rows, chunk)
+        run_chunks(
+            lambda rows: network.run_network(*fixed, signals[rows], codes[rows]), n_rows, chunk
+        )
         return codes

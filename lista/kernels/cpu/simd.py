@@ -131,7 +131,10 @@ def load_part(typing: Any, array: Any, index: Any, count: Any) -> Any:
         vector = context.get_value_type(signature.return_type)
         numbers = ir.Constant(ir.VectorType(_INT32, vector.count), list(range(vector.count)))
         limit = emit_splat(builder, builder.trunc(args[2], _INT32), vector.count)
-        address, wanted = builder.bitcast(address, vector.as_pointer()), builder.icmp_signed("<", numbers, limit)
+        address, wanted = (
+            builder.bitcast(address, vector.as_pointer()),
+            builder.icmp_signed("<", numbers, limit),
+        )
         operands = [address, _INT32(1), wanted, ir.Constant(vector, None)]
         kind = ir.FunctionType(vector, [operand.type for operand in operands])
         name = f"llvm.masked.load.v{vector.count}f{array.dtype.bitwidth}.p0"

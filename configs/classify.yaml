@@ -1,0 +1,12 @@
+defaults:
+  - classify_schema
+  - command
+  - _self_
+
+model: null # a run folder, or its classifier.safetensors
+input: null
+output: null # a .csv file; null prints a table
+explain: null # a folder for one picture a query, or a .png file for a single query
+threshold: null # the SCI needed to accept; null takes the model's
+overwrite: false
+device: auto

@@ -1,0 +1,2 @@
+# Your own file or folder, at data.path.
+source: files

@@ -1,0 +1,7 @@
+# @package _global_
+# Through torchvision, which downloads it to data.path if it is not there.
+data:
+  source: mnist
+  path: data
+dictionary:
+  n_atoms: 1000

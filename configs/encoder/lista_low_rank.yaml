@@ -1,0 +1,3 @@
+arch: lista_low_rank
+options:
+  rank: null

@@ -1,0 +1,3 @@
+arch: lista_pruned
+options:
+  density: 0.2

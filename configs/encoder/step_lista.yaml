@@ -1,0 +1,1 @@
+arch: step_lista

@@ -1,0 +1,6 @@
+# @package _global_
+defaults:
+  - override /data: yaleb
+
+classifier:
+  features: laplacianfaces

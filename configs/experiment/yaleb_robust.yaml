@@ -1,0 +1,9 @@
+# @package _global_
+defaults:
+  - override /data: yaleb_lighting
+
+data:
+  corruption: 0.7
+classifier:
+  robust: true
+  false_reject_rate: null

@@ -1,0 +1,65 @@
+defaults:
+  - train_schema
+  - command
+  - _self_
+  - data: digits
+  - encoder: default
+
+seed: 0
+device: auto
+resume: null # a run folder to continue
+cache: outputs/teacher_cache # null keeps the teacher's codes only until the run ends
+
+alpha: null # null chooses it from the training rows
+positive: false
+l2: 0.0
+
+data:
+  path: null
+  test_share: 0.2 # held out, where the data set has no split of its own
+  center: false # remove each row's mean
+  norm: none # none, unit or std
+  patch_size: 10
+  n_patches: 60000
+  corruption: 0.0 # share of random pixels in the held-out images
+  occlusion: 0.0 # share of each held-out image under a square picture
+
+dictionary:
+  path: null # your own atoms, in place of learned ones
+  variable: null # which array of a .mat or .npz file holds them
+  samples: null # whether the atoms are its rows or its columns
+  n_atoms: null # null: two a feature, up to 512; with labels, the samples themselves, up to 2,048
+  steps: 200
+
+encoder:
+  arch: null
+  depth: null
+  options: {}
+
+training:
+  target: teacher # or objective
+  steps: null # null sets it from the sizes
+  batch_size: 256
+  max_rows: 200000 # drawn at random; null takes every row
+
+classifier:
+  features: null
+  n_components: null
+  robust: false
+  blocks: null
+  false_reject_rate: 0.05
+  max_samples: 20000 # drawn at random from each class
+
+hydra:
+  run:
+    dir: outputs/${now:%Y-%m-%d_%H-%M-%S_%f}
+  sweep:
+    dir: multirun/${now:%Y-%m-%d_%H-%M-%S_%f}
+  help:
+    template: |
+      Choose as +experiment=lista, data=files or encoder=lfista:
+
+      $APP_CONFIG_GROUPS
+      Set any of these as name=value, for instance encoder.depth=3. --multirun sweeps over a,b,c.
+
+      $CONFIG

@@ -1,0 +1,1 @@
+"""What the commands do. Only this layer knows Hydra."""

@@ -1,0 +1,93 @@
+"""`lista classify`: a label, an SCI and a verdict for each photograph or row."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from lista import checks
+from lista.atomic import atomic_path
+from lista.classifier.src import load_classifier
+from lista.data.dataset import Dataset
+from lista.data.disk import chunks
+from lista.errors import InputError
+from lista.progress import progress_bar
+from lista.workflows import outputs
+from lista.workflows.inputs import model_file, read_input
+from lista.workflows.run_folder import CLASSIFIER
+from lista.workflows.settings import Classify
+
+HEADER = ("name", "label", "sci", "decision")
+MAX_PICTURES = 200
+
+
+def run(settings: Classify) -> None:
+    output = None
+    if settings.output is not None:
+        output = outputs.new_file(settings.output, "output", (".csv",), settings.overwrite)
+    classifier = load_classifier(model_file(settings, CLASSIFIER), settings.device)
+    if settings.threshold is not None:
+        classifier.threshold_ = checks.number(settings.threshold, "threshold", zero=True)
+    vars(classifier).pop("feature_names_in_", None)  # the reader matches columns by name
+    dataset = read_input(settings, classifier.layout_, classifier.n_features_in_, output)
+    signals, pictures = dataset.signals, _picture_paths(settings, dataset)
+
+    def results() -> Iterator[tuple[Any, ...]]:
+        with progress_bar(output is not None, "classify", len(signals), "row") as bar:
+            for rows in chunks(*signals.shape):
+                names = dataset.names[rows] if dataset.names else range(rows.start, rows.stop)
+                found = (part.tolist() for part in classifier.recognize(signals[rows]))
+                for name, label, sci, accepted in zip(names, *found, strict=True):
+                    yield (
+                        name,
+                        label if sci else "",
+                        f"{sci:.3f}",
+                        "accept" if accepted else "reject",
+                    )
+                bar.update(rows.stop - rows.start)
+
+    if output is not None:
+        lines = (list(map(outputs.as_text, line)) for line in results())
+        outputs.write_csv(output, HEADER, lines, [*(dataset.names or ()), *classifier.classes_])
+        print(f"Wrote {len(signals):,} labels to {output}")
+    else:
+        columns = dataset.names or [len(signals)], classifier.classes_
+        widths = [max(5, *(len(_printable(cell)) for cell in column)) for column in columns] + [
+            5,
+            0,
+        ]
+        for lines in [HEADER], results():
+            for line in lines:
+                print(
+                    "  ".join(
+                        _printable(cell).ljust(n) for cell, n in zip(line, widths, strict=True)
+                    )
+                )
+    for row, path in enumerate(pictures):
+        if (query := signals[row : row + 1]).any():
+            with atomic_path(path) as temporary:
+                classifier.explain(query).savefig(temporary, format="png")
+
+
+def _printable(cell: Any) -> str:
+    """Control characters in a name must not reach the terminal."""
+    text = str(cell)
+    return text if text.isprintable() else repr(text)[1:-1]
+
+
+def _picture_paths(settings: Classify, dataset: Dataset) -> list[Path]:
+    if settings.explain is None:
+        return []
+    place, n_rows = Path(settings.explain).expanduser(), len(dataset.signals)
+    if n_rows > (limit := 1 if place.suffix.lower() == ".png" else MAX_PICTURES):
+        raise InputError(
+            f"explain={place} takes at most {limit} of the input's {n_rows:,} queries: "
+            f"a .png file takes one, and a folder {MAX_PICTURES}"
+        )
+    stems = [
+        re.sub(r"\W+", "_", Path(name).stem)[:50] for name in dataset.names or ["row"] * n_rows
+    ]
+    paths = (
+        [place] if limit == 1 else [place / f"{row}_{stem}.png" for row, stem in enumerate(stems)]
+    )
+    return [outputs.new_file(path, "explain", (".png",), settings.overwrite) for path in paths]

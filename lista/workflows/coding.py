@@ -1,0 +1,100 @@
+"""The run's path without labels: dictionary, teacher, encoder."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from lista import checks
+from lista.atoms import row_norms
+from lista.checks import Rows
+from lista.data.dataset import Reading
+from lista.data.disk import chunks, spool
+from lista.data.files import existing, read_files
+from lista.data.preprocessing import Preprocessing
+from lista.dictionary import learn_dictionary
+from lista.encoders import Encoder
+from lista.errors import InputError
+from lista.problem import Problem
+from lista.sampling import draw_indices, take
+from lista.training.train import DEFAULT_ARCH, DEFAULT_DEPTH, Recipe
+from lista.workflows.saved_stages import SavedStages
+from lista.workflows.settings import Train
+from lista.workflows.sources import Split
+
+ALPHA_SHARE = 0.05  # of a typical signal's norm, for unit atoms
+MAX_DEFAULT_ATOMS = 512
+
+
+def recipe(settings: Train) -> Recipe:
+    encoder, training = settings.encoder, settings.training
+    depth = DEFAULT_DEPTH if encoder.depth is None else encoder.depth
+    length = training.steps, training.batch_size, settings.seed
+    return Recipe(encoder.arch or DEFAULT_ARCH, depth, training.target, *length, encoder.options)
+
+
+def own_dictionary(settings: Train, n_features: int) -> Tensor | None:
+    if settings.dictionary.path is None:
+        return None
+    path = existing(settings.dictionary.path, "dictionary.path")
+    reading = Reading(variable=settings.dictionary.variable, samples=settings.dictionary.samples)
+    try:
+        atoms = read_files(path, reading, width=n_features).signals
+    except InputError as error:
+        message = str(error).replace("data.samples", "dictionary.samples")
+        raise InputError(message.replace("data.variable", "dictionary.variable")) from None
+    return checks.to_tensor(atoms[:], torch.float64)
+
+
+def _training_signals(
+    split: Split, preprocessing: Preprocessing, settings: Train, scratch: Path | None
+) -> Rows:
+    signals, limit = split.dataset.signals, settings.training.max_rows or len(split.train)
+    rows = split.train[draw_indices(len(split.train), limit, settings.seed, 0)]
+    dtype = torch.float64 if signals.dtype.itemsize > 4 else torch.float32
+    parts = (
+        take(signals, rows[part], dtype, checks.CPU) for part in chunks(len(rows), signals.shape[1])
+    )
+    return spool((preprocessing(part).numpy() for part in parts), scratch)
+
+
+def train_encoder(
+    split: Split,
+    atoms: Tensor | None,
+    settings: Train,
+    stages: SavedStages,
+    device: torch.device,
+) -> Encoder:
+    data, n_features = settings.data, split.dataset.signals.shape[1]
+    preprocessing = Preprocessing(
+        n_features, None, data.center, data.norm, dict(split.dataset.layout)
+    )
+    signals = _training_signals(split, preprocessing, settings, stages.cache.scratch)
+    if (alpha := settings.alpha) is None:
+        sample = take(signals, draw_indices(len(signals), 1024, 0, 0), torch.float64, checks.CPU)
+        alpha = ALPHA_SHARE * float(row_norms(sample).mean()) or 1.0
+        alpha *= 1 if atoms is None else float(row_norms(atoms).mean()) or 1
+
+    def learn() -> dict[str, Tensor]:
+        learned = learn_dictionary(
+            signals,
+            settings.dictionary.n_atoms or min(2 * n_features, MAX_DEFAULT_ATOMS),
+            alpha,
+            seed=settings.seed,
+            steps=settings.dictionary.steps,
+            positive=settings.positive,
+            l2=settings.l2,
+            device=device,
+            progress=True,
+            checkpoints=stages.solo_checkpoints("dictionary_so_far"),
+        )
+        return {"atoms": learned}
+
+    atoms = stages.once("dictionary", learn)["atoms"] if atoms is None else atoms
+    problem = Problem.create(
+        atoms, alpha, positive=settings.positive, l2=settings.l2, device=device
+    )
+    plan = recipe(settings)
+    encoder = plan.train(problem, plan.examples(problem, signals, stages), stages.hooks("encoder"))
+    encoder.preprocessing = preprocessing
+    return encoder

@@ -1,0 +1,27 @@
+"""The model and the input of `encode` and `classify`."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+from lista.data.dataset import Dataset
+from lista.data.files import existing, read_files
+from lista.errors import InputError
+from lista.workflows.settings import Apply
+
+
+def model_file(settings: Apply, name: str) -> Path:
+    path = existing(settings.model, "model")
+    return path / name if path.is_dir() else path
+
+
+def read_input(settings: Apply, layout: Any, width: int, output: Path | None) -> Dataset:
+    """Read as the model's training data was. Decoded rows wait on the output's disk."""
+    path = existing(settings.input, "input")
+    if output is not None and output.exists() and output.samefile(path):
+        raise InputError(f"{output} is the input too; choose another output")
+    scratch = output.parent if output is not None and output.parent.is_dir() else None
+    dataset = read_files(path, settings.data, layout=layout, width=width, scratch=scratch)
+    if dataset.skipped:
+        print(f"Skipped {dataset.skipped:,} other files.", file=sys.stderr)
+    return dataset

@@ -1,0 +1,81 @@
+"""Run a command under Hydra, and turn each expected failure into one line."""
+
+import importlib
+import os
+import signal
+import sys
+import warnings
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra.core.config_store import ConfigStore
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from lista.errors import InputError
+from lista.workflows import overrides, run_folder
+from lista.workflows.interrupts import Interrupted, catch_signals
+from lista.workflows.settings import SCHEMAS
+
+
+def launch(command: str, words: list[str]) -> None:
+    def task(config: DictConfig) -> None:
+        settings: Any = OmegaConf.to_object(OmegaConf.merge(SCHEMAS[command], _plain(config)))
+        if command != "train":
+            importlib.import_module(f"lista.workflows.{command}").run(settings)
+            return
+        job = HydraConfig.get()
+        # The folder is claimed before torch is imported, so that even an early kill can resume.
+        with run_folder.claim(Path(job.runtime.output_dir), settings, job.overrides.task) as run:
+            importlib.import_module("lista.workflows.train").run(*run)
+
+    ConfigStore.instance().store(f"{command}_schema", SCHEMAS[command])
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise, where it would print a traceback
+    try:
+        words = overrides.prepare(words, SCHEMAS[command], command == "train")
+        sys.argv = [f"lista {command}", *_place_run(words)]
+        with catch_signals(), warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+            hydra.main(str(overrides.CONFIGS), command, version_base="1.3")(task)()
+    except Interrupted as stop:
+        _say("; ".join([f"stopped by {signal.Signals(stop.number).name}", *_notes(stop)]))
+        sys.exit(128 + stop.number)
+    except BrokenPipeError:  # the reader, such as `head`, has all it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (HydraException, OmegaConfBaseException) as error:
+        cause = error.__cause__ if isinstance(error.__cause__, OmegaConfBaseException) else error
+        lines = [line.strip() for line in str(cause).splitlines()[:2]]
+        sys.exit(f"error: {'; '.join(lines).replace('full_key:', 'the option is')}")
+    except (InputError, OSError) as error:
+        sys.exit("; ".join([f"error: {error}", *_notes(error)]))
+
+
+def _plain(config: DictConfig) -> Any:
+    container: Any = OmegaConf.to_container(config)
+    return container
+
+
+def _say(line: str) -> None:
+    print(line, file=sys.stderr)
+
+
+def _notes(error: BaseException) -> list[str]:
+    return getattr(error, "__notes__", [])
+
+
+def _place_run(words: list[str]) -> list[str]:
+    """Point Hydra at the folder to resume; under torchrun, only the leader has a folder."""
+    given = dict(word.lstrip("+").split("=", 1) for word in words if "=" in word)
+    folder = given.get("resume", "null")
+    if not run_folder.leads():
+        folder = "."
+    if overrides.SWEEP_FLAGS & set(words) and (
+        folder != "null" or "TORCHELASTIC_RUN_ID" in os.environ
+    ):
+        raise InputError("--multirun goes with neither resume nor torchrun; take one run at a time")
+    if folder == "null":
+        return words
+    return [f"hydra.run.dir={folder}", *(w for w in words if not w.startswith("hydra.run.dir="))]

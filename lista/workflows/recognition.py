@@ -1,0 +1,113 @@
+"""The run's path with labels: fit SRC, and score it on the held-out rows."""
+
+import dataclasses
+import time
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from sklearn.base import clone
+
+from lista import checks
+from lista.classifier.fitting import Plan
+from lista.classifier.src import SRC
+from lista.data.splits import hold_out
+from lista.errors import InputError
+from lista.workflows.saved_stages import SavedStages
+from lista.workflows.settings import Train
+from lista.workflows.sources import Split, stored_shape
+
+MAX_DEFAULT_ATOMS = 2048
+MAX_STRANGER_QUERIES = 600
+
+
+class Labelled(NamedTuple):
+    rows: np.ndarray
+    labels: np.ndarray
+
+    def select(self, which: np.ndarray) -> "Labelled":
+        return Labelled(self.rows[which], self.labels[which])
+
+
+def configure(settings: Train, split: Split, device: torch.device) -> SRC:
+    options = dataclasses.asdict(settings.classifier)
+    del options["max_samples"]
+    classifier = SRC("learned", **options, device=str(device), random_state=settings.seed)
+    classifier.set_params(
+        image_shape=stored_shape(split.dataset.layout), max_atoms=MAX_DEFAULT_ATOMS
+    )
+    if settings.dictionary.path is None:  # otherwise these describe the encoder for that dictionary
+        if settings.positive or settings.l2 or settings.data.center or settings.data.norm == "std":
+            raise InputError(
+                "positive, l2, data.center and data.norm do not apply to SRC, which scales each "
+                "sample to unit norm; pass data.labels=none to train an encoder alone"
+            )
+        classifier.set_params(
+            alpha=settings.alpha,
+            max_atoms=settings.dictionary.n_atoms or MAX_DEFAULT_ATOMS,
+            arch=settings.encoder.arch,
+            depth=settings.encoder.depth,
+            steps=settings.training.steps,
+        )
+    _plan(classifier, settings)
+    return classifier
+
+
+def _plan(classifier: SRC, settings: Train) -> Plan:
+    if settings.dictionary.path is not None:
+        return classifier.plan()
+    training = {"target": settings.training.target, "batch_size": settings.training.batch_size}
+    return dataclasses.replace(
+        classifier.plan(), training=training | {"options": settings.encoder.options}
+    )
+
+
+def gallery(split: Split, settings: Train) -> Labelled:
+    assert split.dataset.labels is not None
+    limit = checks.count(settings.classifier.max_samples, "classifier.max_samples", 2)
+    rows, labels = split.train, split.dataset.labels
+    rows = rows[~hold_out(labels[rows], max(0, 1 - limit / len(rows)), settings.seed)]
+    return Labelled(split.dataset.signals[rows], labels[rows])
+
+
+def fit(classifier: SRC, samples: Labelled, settings: Train, stages: SavedStages) -> SRC:
+    if len(np.unique(samples.labels)) == len(samples.labels):  # no sample to calibrate with
+        classifier.set_params(false_reject_rate=None)
+    return classifier.fit_in_stages(*samples, _plan(classifier, settings), stages)
+
+
+def fit_half(
+    classifier: SRC, samples: Labelled, settings: Train, stages: SavedStages
+) -> SRC | None:
+    """A classifier that knows every other class, to whom the rest are strangers."""
+    if len(classifier.classes_) < 3:
+        return None
+    known = samples.select(np.isin(samples.labels, classifier.classes_[::2]))
+    half = clone(classifier).set_params(false_reject_rate=None, alpha=classifier.alpha_)
+    if compresses := classifier.plan().compresses(len(samples.rows)):
+        half.set_params(max_atoms=max(2, len(classifier.recognizers_[0].gallery.atoms) // 2))
+    if compresses or classifier.arch is not None:  # a second whole network would double the run
+        half.set_params(coder="exact", arch=None)
+    plan = dataclasses.replace(half.plan(), whitening=classifier.whitening_).narrowed(known.labels)
+    return half.fit_in_stages(*known, plan, stages.within("strangers"))
+
+
+def score(classifier: SRC, test: Labelled) -> tuple[dict[str, float], np.ndarray]:
+    """Accuracy and speed by each coder, and the learned one's labels."""
+    metrics = {}
+    for name, model in ("exact", classifier.with_exact_coder()), ("learned", classifier):
+        model.recognize(test.rows[:1])
+        start = time.perf_counter()
+        found = model.recognize(test.rows)
+        metrics[f"queries_per_second_{name}"] = len(test.rows) / (time.perf_counter() - start)
+        metrics[f"accuracy_{name}"] = float((found.labels == test.labels).mean())
+    metrics["rejected_share"] = float(1 - found.accepted.mean())
+    return metrics, found.labels
+
+
+def stranger_scores(half: SRC, test: Labelled) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Which queries are of enrolled classes, and each coder's SCI for them."""
+    test = test.select(np.arange(0, len(test.rows), 1 + len(test.rows) // MAX_STRANGER_QUERIES))
+    models = {half.coder: half} | ({} if half.robust else {"exact": half.with_exact_coder()})
+    scores = {name: model.recognize(test.rows).sci for name, model in models.items()}
+    return np.isin(test.labels, half.classes_), scores
