@@ -63,7 +63,7 @@ class Problem(NamedTuple):
         return warm_start.suits(atoms.n_atoms, atoms.n_features)
 
     def thresholds(self, alpha: Tensor | None = None) -> Tensor:
-        """alpha * weights, to broadcast against codes. `alpha` may be a column, one for each row."""
+        """alpha * weights, to broadcast against codes. `alpha` may be a column, one a row."""
         level = self.dictionary.new_tensor(self.alpha) if alpha is None else alpha
         return level if self.weights is None else level * self.weights
 

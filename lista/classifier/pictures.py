@@ -64,12 +64,13 @@ def explanation(classifier: Any, rows: np.ndarray) -> Figure:
 
     with matplotlib.rc_context(PLAIN_TEXT):
         figure = Figure(figsize=(10, 7), layout="constrained")
-        top, rest = figure.subfigures(2, 1, height_ratios=(1, 2.2))
+        grid = figure.add_gridspec(2, 1, height_ratios=(1, 2.2))
+        top, rest = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
         for axes, (row, title) in zip(top.subplots(1, len(pictures)), pictures, strict=True):
             _show(axes, row, classifier, title)
         verdict = "accepted" if 0 < float(sci) >= classifier.threshold_ else "rejected"
         top.suptitle(
-            f"{names[winner]}: SCI {float(sci):.2f}, {verdict}. The closest samples are on the right."
+            f"{names[winner]}: SCI {float(sci):.2f}, {verdict}. Closest samples on the right."
         )
         code_axes, residual_axes = rest.subplots(2, 1)
         colours = np.where(gallery.classes.numpy() == winner, WINNER, OTHERS)
@@ -86,7 +87,7 @@ def explanation(classifier: Any, rows: np.ndarray) -> Figure:
 def confusion(truth: np.ndarray, predicted: np.ndarray) -> Figure:
     names, numbers = np.unique(np.concatenate([truth, predicted]), return_inverse=True)
     cells = min(len(names), 200)  # neighbouring classes share a cell beyond this
-    counts = np.histogram2d(*np.split(numbers, 2), cells, [(0, len(names))] * 2)[0]
+    counts = np.histogramdd(numbers.reshape(2, -1).T, cells, [(0, len(names))] * 2)[0]
     with matplotlib.rc_context(PLAIN_TEXT):
         figure = Figure(figsize=(7, 6), layout="constrained")
         axes, extent = figure.subplots(), (-0.5, len(names) - 0.5, len(names) - 0.5, -0.5)

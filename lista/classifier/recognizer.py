@@ -1,4 +1,4 @@
-"""A fitted classifier in torch: features, a gallery and a coder, for a whole image or each block."""
+"""A fitted classifier in torch: features, a gallery and a coder, for an image or each block."""
 
 from typing import Any, NamedTuple
 
@@ -90,9 +90,8 @@ class Recognizer:
             weights = storage.section("encoder", tensors)
             coder = Encoder.restore(description["encoder"], weights).to(device)
         elif "robust" in description:
-            coder = RobustCoder(**description["robust"], **storage.section("robust", tensors)).to(
-                device
-            )
+            coder = RobustCoder(**description["robust"] | storage.section("robust", tensors))
+            coder = coder.to(device)
         gallery = Gallery(tensors["atoms"].to(device), tensors["classes"], n_classes)
         return cls(preprocessing, gallery, coder, tensors.get("pixels"))
 

@@ -67,6 +67,8 @@ class SRC(ClassifierMixin, BaseEstimator):
         samples_, sample_classes_: The training rows, kept so that people can be added and removed.
     """
 
+    threshold_: float
+
     def __init__(
         self,
         coder: str = "exact",
@@ -163,17 +165,17 @@ class SRC(ClassifierMixin, BaseEstimator):
         rows, shape = _flatten(X)
         if None not in (shape, self.image_shape_) and shape != self.image_shape_:
             raise InputError(
-                f"the images are {shape}, but the classifier was fitted on {self.image_shape_}"
+                f"the images are {shape}, but those fitted on were {self.image_shape_}"
             )
         rows = validate_data(self, rows, reset=False)
         if not allow_zero and not (seen := rows.any(1)).all():
             raise InputError(
-                f"row {seen.argmin()} is all zero, so it has no class; `recognize` rejects such rows"
+                f"row {seen.argmin()} is all zero, so it has no class; `recognize` rejects it"
             )
         return rows
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:
-        """Minus each class's residual (with blocks, its votes); for two classes, their difference."""
+        """Minus each class's residual, or its blocks' votes; for two classes, the difference."""
         rows = self._queries(X, allow_zero=True)
         scores, _ = _score(self.recognizers_, rows)
         return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
@@ -183,7 +185,7 @@ class SRC(ClassifierMixin, BaseEstimator):
         return self.classes_[_score(self.recognizers_, rows)[0].argmax(1)]
 
     def recognize(self, X: ArrayLike) -> Recognition:
-        """Labels, with the SCI that accepts or rejects each. A query with no code is rejected."""
+        """Labels, with the SCI that accepts or rejects each; a zero code is rejected."""
         rows = self._queries(X, allow_zero=True)
         scores, sci = _score(self.recognizers_, rows)
         return Recognition(
@@ -270,7 +272,7 @@ class SRC(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         parameters = {name: np.asarray(value).tolist() for name, value in self.get_params().items()}
         parameters |= {"device": "auto", "random_state": self.plan().seed}
-        description = {name: getattr(self, name) for name in _SAVED} | {
+        description: dict[str, Any] = {name: getattr(self, name) for name in _SAVED} | {
             "parameters": parameters,
             "classes": self.classes_.tolist(),
             "class_type": "U" if self.classes_.dtype.kind == "U" else self.classes_.dtype.str,
@@ -294,8 +296,8 @@ def load_classifier(path: PathLike, device: str = "auto") -> SRC:
     place = checks.resolve_device(device)
     with storage.load(path, "classifier") as (description, tensors):
         classifier = SRC(**description["parameters"] | {"device": device})
-        vars(classifier).update({name: description[name] for name in _SAVED})
-        vars(classifier).update({name: tensors[name].numpy() for name in _SAVED_ARRAYS})
+        classifier.__dict__.update({name: description[name] for name in _SAVED})
+        classifier.__dict__.update({name: tensors[name].numpy() for name in _SAVED_ARRAYS})
         classifier.classes_ = np.array(description["classes"], description["class_type"])
         if description["feature_names"]:
             classifier.feature_names_in_ = np.array(description["feature_names"], object)

@@ -34,7 +34,7 @@ def _hdf5_variables(file: Any) -> dict[str, Any]:
     def text(stored: Any) -> str:
         return stored[()].astype("<u2").tobytes().decode("utf-16-le")
 
-    variables = {}
+    variables: dict[str, Any] = {}
     for name in file:
         # Links and external storage would let a file read other files.
         if not isinstance(file.get(name, getlink=True), h5py.HardLink):

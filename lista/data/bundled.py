@@ -2,6 +2,7 @@
 
 import functools
 from importlib import resources
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,7 @@ def digits() -> Dataset:
 
 
 def photographs() -> list[ImageFile]:
-    folder = resources.files("sklearn.datasets.images")
+    folder: Any = resources.files("sklearn.datasets.images")
     names = "china.jpg", "flower.jpg"
     return [ImageFile(name, functools.partial((folder / name).open, "rb")) for name in names]
 

@@ -24,6 +24,6 @@ def occlude(
     side = min(round((share * height * width) ** 0.5), height, width)
     for image in damaged if side else ():
         top, left = generator.integers(height - side + 1), generator.integers(width - side + 1)
-        picture = pictures[generator.integers(len(pictures))]
+        picture = pictures[int(generator.integers(len(pictures)))]
         image[top : top + side, left : left + side] = resize(picture, (side, side))
     return damaged

@@ -7,6 +7,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
+from typing import IO
 
 import numpy as np
 
@@ -22,6 +23,10 @@ DEFAULT_PIXELS = 1024  # images are shrunk to about this many, unless a size is 
 MAX_ROW_PIXELS = 2**20
 
 
+def _open(path: Path) -> IO[bytes]:
+    return path.open("rb")
+
+
 def _walk(folder: Path, seen: frozenset[Path] = frozenset()) -> Iterator[Path]:
     if (real := folder.resolve()) not in seen:  # a link may point back up
         for entry in folder.iterdir():
@@ -32,7 +37,7 @@ def find_images(path: Path, reading: Reading) -> tuple[list[ImageFile], int]:
     """The images in order of name, and the number of other files."""
     if path.is_dir():
         found = [
-            ImageFile(file.relative_to(path).as_posix(), functools.partial(file.open, "rb"))
+            ImageFile(file.relative_to(path).as_posix(), functools.partial(_open, file))
             for file in _walk(path)
         ]
     elif path.suffix.lower() == ".zip":
@@ -43,7 +48,7 @@ def find_images(path: Path, reading: Reading) -> tuple[list[ImageFile], int]:
             if not member.is_dir()
         ]
     else:
-        return [ImageFile(path.name, functools.partial(path.open, "rb"))], 0
+        return [ImageFile(path.name, functools.partial(_open, path))], 0
 
     def wanted(name: PurePosixPath) -> bool:
         hidden = any(part.startswith(".") or part == "__MACOSX" for part in name.parts)

@@ -63,7 +63,7 @@ class Preprocessing(nn.Module):
 
     @classmethod
     def restore(cls, description: dict[str, Any], tensors: Tensors) -> "Preprocessing":
-        return cls(**description, **tensors)
+        return cls(**description, projection=tensors.get("projection"))
 
     def extra_repr(self) -> str:
         return f"{self.n_inputs} -> {self.n_features}, center={self.center}, norm={self.norm}"

@@ -7,7 +7,7 @@ import torch
 
 from lista.encoders.base import Weights
 from lista.encoders.lista import LISTA
-from lista.kernels.layers import Layers, Value
+from lista.kernels.layers import Layers, Term, Value
 from lista.problem import Problem
 from lista.solvers.fista import momenta
 from lista.storage import Tensors
@@ -36,7 +36,7 @@ class LFISTA(LISTA):
         _, codes = layers.shrink((1, drive), thresholds=thresholds)
         previous = None
         for layer in range(depth):
-            past = [] if previous is None else [(weights["behind"][layer], previous)]
+            past: list[Term] = [] if previous is None else [(weights["behind"][layer], previous)]
             point = layers.mix((weights["ahead"][layer], codes), *past)
             previous, lateral = codes, layers.linear(point, weights["S"])
             _, codes = layers.shrink((1, drive), (1, lateral), thresholds=thresholds)

@@ -1,5 +1,7 @@
 """LISTA-CP and, with `support`, LISTA-CPSS (Chen, Liu, Wang & Yin 2018)."""
 
+from typing import ClassVar
+
 import torch
 
 from lista.encoders.base import log_thresholds, root_mean_square
@@ -12,7 +14,7 @@ class LISTACP(CoupledEncoder):
     """Each layer learns its own W, step and threshold. Untrained and without `support`, ISTA."""
 
     arch = "lista_cp"
-    fixed = ("D", "decay", "log_penalties")
+    fixed: ClassVar[tuple[str, ...]] = ("D", "decay", "log_penalties")
 
     @staticmethod
     def start(problem: Problem, depth: int, support: float = 0.0) -> Tensors:

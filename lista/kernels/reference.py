@@ -14,6 +14,9 @@ def shrink(values: Tensor, thresholds: Tensor, positive: bool = False) -> Tensor
     """Soft thresholding, the proximal map of the l1 norm; one-sided if `positive`."""
     if positive:
         return torch.relu(values - thresholds)
+    if torch.is_grad_enabled() and (values.requires_grad or thresholds.requires_grad):
+        signs = values.detach().sign()  # clamp's backward pass takes ten times as long
+        return torch.relu(torch.addcmul(-thresholds, values, signs)) * signs
     return values - torch.clamp(values, -thresholds, thresholds)
 
 

@@ -95,17 +95,20 @@ def solve(
     if not converged.all():
         warnings.warn(uncertified_message(gaps, tol), ConvergenceWarning, stacklevel=2)
     elif epsilon is None and not gaps.any() and not (codes.values() if sparse else codes).any():
-        if message := problem.all_zero_message(batch.signals, batch.mask):
-            warnings.warn(message, ZeroCodesWarning, stacklevel=2)
+        _warn_if_alpha_is_the_cause(problem, batch)
     if len(leading) != 1:
-        codes, gaps, converged = (
-            part.reshape((*leading, *part.shape[1:])) for part in (codes, gaps, converged)
-        )
+        codes = codes.reshape(*leading, codes.shape[-1])
+        gaps, converged = gaps.reshape(leading), converged.reshape(leading)
     gap = torch.from_numpy(gaps.astype(NUMPY_TYPES.get(dtype, np.float64)))
     results = codes, gap if dtype in NUMPY_TYPES else gap.to(dtype), torch.from_numpy(converged)
     if home is checks.CPU and codes.is_cpu:
         return Solution(*results)
     return Solution(*(part.to(home) for part in results))
+
+
+def _warn_if_alpha_is_the_cause(problem: Problem, batch: Batch) -> None:
+    if message := problem.all_zero_message(batch.signals, batch.mask):
+        warnings.warn(message, ZeroCodesWarning, stacklevel=3)
 
 
 def default_stopping(problem: Problem, method: str = "cd", tol: float = DEFAULT_TOL) -> Stopping:

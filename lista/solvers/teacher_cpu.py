@@ -1,5 +1,7 @@
 """The teacher on a CPU: lay the dictionary out for the numba kernel, and run it on all threads."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -75,7 +77,7 @@ def teach_on_cpu(problem: Problem, batch: Batch, stopping: Stopping, codes: Arra
     floor = 0.0 if problem.positive else -np.inf
     settings = floor, stopping.tol, stopping.max_iter, problem.suits_admm, single
     gaps, stop, targets = np.empty(n_rows), np.zeros(1, bool), np.zeros((n_rows, 2))
-    alphas = problem.alpha if batch.alpha is None else batch.alpha[:, 0].numpy()
+    alphas: Any = problem.alpha if batch.alpha is None else batch.alpha[:, 0].numpy()
     if batch.radius is not None:
         targets[:, 1] = batch.radius.numpy()
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -62,6 +63,8 @@ def evaluate(encoder: Encoder, x: Tensor) -> Evaluation:
             problem.objective(signals.double(), found.double()).mean()
         )
         metrics[f"nonzero_share_{name}"] = float((found != 0).double().mean())
-    metrics["rows_per_second_learned"] = _best_rate(lambda: encoder(x), x)
+    for name in names:
+        work = partial(encoder, x) if name == "learned" else partial(at, name, encoder.depth)
+        metrics[f"rows_per_second_{name}"] = _best_rate(work, x)
     metrics["rows_per_second_teacher"] = _best_rate(lambda: teacher_codes(problem, signals), x)
     return Evaluation(signals, optimal, codes, depths, errors, metrics)

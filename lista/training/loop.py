@@ -118,13 +118,13 @@ def fit(
     progress = _Progress(encoder, ranks.agree(mean_loss(encoder, validation, loss)))
     if saved := hooks.checkpoints.load():
         progress.resume(saved)
-    elif hooks.monitor:
-        hooks.monitor(0, encoder, training, validation, loss)
     model, optimizer = ranks.replicate(encoder.train()), progress.optimizer
     interval = max(10, schedule.steps // VALIDATIONS)
 
     shown = progress_bar(hooks.progress, encoder.arch, schedule.steps, "step", progress.step)
     with hooks.checkpoints.running(), shown as bar:
+        if hooks.monitor and not saved:
+            hooks.monitor(0, encoder, training, validation, loss)
         while progress.step < schedule.steps and progress.rate >= SMALLEST_RATE:
             step = progress.step = progress.step + 1
             places = draw_indices(len(training.rows), schedule.batch_size, schedule.seed, step)

@@ -39,12 +39,12 @@ def train_encoder(
     progress: bool = False,
     **options: Any,
 ) -> Encoder:
-    """An encoder in eval mode, on the device of `x`, with the weights that did best on held-out rows.
+    """An encoder in eval mode, on the device of `x`, with the weights that validated best.
 
     Args:
         x: Signals, (n_samples, n_features).
         dictionary, alpha, positive, weights, l2: The lasso, as for `lista.solve`.
-        arch: A key of `lista.encoders.ARCHITECTURES`; by default "admm", or "adaptive" with `codes`.
+        arch: A key of `lista.encoders.ARCHITECTURES`: by default "admm"; with `codes`, "adaptive".
         depth: The number of layers after the first shrinkage.
         target: "teacher" aims at the certified codes, "objective" at the objective alone.
         codes: Your own true codes, (n_samples, n_atoms), to aim at in place of the teacher's.
@@ -54,7 +54,7 @@ def train_encoder(
     """
     signals = checks.as_matrix(x, "x")
     home = checks.device_of(signals)
-    lasso = {"positive": positive, "weights": weights, "l2": l2}
+    lasso: dict[str, Any] = {"positive": positive, "weights": weights, "l2": l2}
     problem = Problem.create(dictionary, alpha, device=home if device is None else device, **lasso)
     arch = (DEFAULT_ARCH if codes is None else "adaptive") if arch is None else arch
     recipe = Recipe(arch, depth, target, steps, batch_size, seed, options)
@@ -122,12 +122,13 @@ class Recipe:
             loss = objective_loss(problem, signal_scale)
 
         def build(candidate: dict[str, Any]) -> Encoder:
-            lasso = {
+            lasso: dict[str, Any] = {
                 "positive": problem.positive,
                 "weights": problem.weights,
                 "l2": problem.atoms.l2,
             }
-            arguments = lasso | candidate | self.options | {"signal_scale": signal_scale}
+            arguments = lasso | candidate | self.options
+            arguments["signal_scale"] = signal_scale
             return self.architecture(problem.dictionary, problem.alpha, self.depth, **arguments).to(
                 device
             )

@@ -1,5 +1,6 @@
 """`lista classify`: a label, an SCI and a verdict for each photograph or row."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -28,7 +29,7 @@ def run(settings: Classify) -> None:
     classifier = load_classifier(model_file(settings, CLASSIFIER), settings.device)
     if settings.threshold is not None:
         classifier.threshold_ = checks.number(settings.threshold, "threshold", zero=True)
-    vars(classifier).pop("feature_names_in_", None)  # the reader matches columns by name
+    classifier.__dict__.pop("feature_names_in_", None)  # the reader matches columns by name
     dataset = read_input(settings, classifier.layout_, classifier.n_features_in_, output)
     signals, pictures = dataset.signals, _picture_paths(settings, dataset)
 
@@ -51,18 +52,13 @@ def run(settings: Classify) -> None:
         outputs.write_csv(output, HEADER, lines, [*(dataset.names or ()), *classifier.classes_])
         print(f"Wrote {len(signals):,} labels to {output}")
     else:
-        columns = dataset.names or [len(signals)], classifier.classes_
+        columns = dataset.names or [str(len(signals))], classifier.classes_
         widths = [max(5, *(len(_printable(cell)) for cell in column)) for column in columns] + [
             5,
             0,
         ]
-        for lines in [HEADER], results():
-            for line in lines:
-                print(
-                    "  ".join(
-                        _printable(cell).ljust(n) for cell, n in zip(line, widths, strict=True)
-                    )
-                )
+        for line in itertools.chain([HEADER], results()):
+            print("  ".join(map(str.ljust, map(_printable, line), widths)))
     for row, path in enumerate(pictures):
         if (query := signals[row : row + 1]).any():
             with atomic_path(path) as temporary:

@@ -75,7 +75,7 @@ class Dashboard:
         self.figure("encoder/reconstructions", pictures(rows, len(rebuilt[0]), title))
 
     def results(self, settings: Train, metrics: dict[str, Any]) -> None:
-        flat = {}
+        flat: dict[str, Any] = {}
         for name, value in dataclasses.asdict(settings).items():
             flat |= (
                 {f"{name}.{k}": v for k, v in value.items()}

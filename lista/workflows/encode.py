@@ -1,7 +1,8 @@
 """`lista encode`: stream a file through an encoder."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -36,32 +37,27 @@ def run(settings: Encode) -> None:
                 x = torch.from_numpy(checks.to_numpy(signals[rows], dtype)).to(device)
                 codes = (encoder(x) if tol is None else encoder.refine(x, tol).codes).cpu().numpy()
                 if not np.isfinite(codes).all():
-                    raise InputError(
-                        f"rows from {rows.start} on are too large for this model: their codes overflow"
-                    )
+                    raise InputError(f"the codes overflow, from row {rows.start} on")
                 yield codes
                 bar.update(len(x))
 
     if output.suffix.lower() == ".csv":
-        header, lines = (
-            [f"z{atom}" for atom in range(shape[1])],
-            map(_cells, itertools.chain.from_iterable(parts())),
-        )
-        if dataset.names is not None:
-            named = zip(dataset.names, lines, strict=True)
-            header, lines = (
-                ["name", *header],
-                ([outputs.as_text(name), *line] for name, line in named),
-            )
-        outputs.write_csv(output, header, lines, dataset.names or ())
+        _write_table(output, parts(), shape[1], dataset.names)
     else:
         write = outputs.write_dense if output.suffix.lower() == ".npy" else outputs.write_sparse
         write(output, parts(), shape, dtype)
     print(f"Wrote {shape[0]:,} codes of {shape[1]:,} atoms to {output}")
 
 
-def _cells(code: np.ndarray) -> list[str]:
-    cells = ["0"] * len(code)
-    for atom in np.flatnonzero(code):
-        cells[atom] = str(code[atom])
-    return cells
+def _write_table(
+    path: Path, parts: Iterable[np.ndarray], n_atoms: int, names: list[str] | None
+) -> None:
+    def lines() -> Iterator[list[str]]:
+        for row, code in enumerate(itertools.chain.from_iterable(parts)):
+            cells = ["0"] * n_atoms
+            for atom in np.flatnonzero(code):
+                cells[atom] = str(code[atom])
+            yield [outputs.as_text(names[row]), *cells] if names else cells
+
+    header = ["name"] * bool(names) + [f"z{atom}" for atom in range(n_atoms)]
+    outputs.write_csv(path, header, lines(), names or ())

@@ -1,6 +1,5 @@
 """The lines that end a run."""
 
-import os
 import shlex
 from pathlib import Path
 from typing import Any
@@ -8,40 +7,32 @@ from typing import Any
 from lista.workflows.run_folder import CLASSIFIER, ENCODER
 
 
+def _encoder_table(metrics: dict[str, Any]) -> list[str]:
+    rows = "held-out" if metrics["held_out_rows"] else "training"
+    title = "{n_atoms:,} atoms, alpha {alpha:.3g}, depth {depth}".format(**metrics)
+    lines = [f"{title}, on {rows} rows", f"{'':<22}{'code error':>12}{'rows/s':>14}"]
+    names = {"learned": f"learned {metrics['arch']}", "ista": "ISTA", "fista": "FISTA"}
+    for key, name in (names | {"teacher": "teacher (exact)"}).items():
+        error, speed = metrics.get(f"code_error_{key}", 0), metrics[f"rows_per_second_{key}"]
+        lines.append(f"{name:<22}{error:>12.4g}{speed:>14,.0f}")
+    return [*lines, ""]
+
+
+def _classifier_table(metrics: dict[str, Any]) -> list[str]:
+    title = "SRC fitted on {gallery_samples:,} samples, on {held_out_rows:,} held-out rows"
+    lines = [title.format(**metrics), f"{'':<22}{'accuracy':>12}{'queries/s':>14}"]
+    for name in "exact", "learned":
+        accuracy, speed = metrics[f"accuracy_{name}"], metrics[f"queries_per_second_{name}"]
+        lines.append(f"{name:<22}{accuracy:>12.2%}{speed:>14,.0f}")
+    return [*lines, ""]
+
+
 def report(metrics: dict[str, Any], folder: Path) -> str:
     if folder.is_relative_to(Path.cwd()):
-        folder = Path(os.path.relpath(folder))
+        folder = folder.relative_to(Path.cwd())
     lines = [""]
-    if "arch" in metrics:
-        rows = "held-out" if metrics["held_out_rows"] else "training"
-        lines += [
-            f"{metrics['n_atoms']:,} atoms, alpha {metrics['alpha']:.3g}, depth {metrics['depth']}, on {rows} rows",
-            f"{'':<16}{'code error':>12}{'rows/s':>14}",
-        ]
-        for name, key in (
-            (f"learned {metrics['arch']}", "learned"),
-            ("ISTA", "ista"),
-            ("FISTA", "fista"),
-            ("teacher", "teacher"),
-        ):
-            speed = (
-                f"{metrics[speed_key]:,.0f}"
-                if (speed_key := f"rows_per_second_{key}") in metrics
-                else ""
-            )
-            lines.append(
-                f"{name:<16}{metrics.get(f'code_error_{key}', 0):>12.4g}{speed:>14}".rstrip()
-            )
-        lines.append("")
-    if "accuracy_exact" in metrics:
-        lines.append(f"{'SRC':<16}{'accuracy':>12}{'queries/s':>14}")
-        for name in "exact", "learned":
-            accuracy, speed = metrics[f"accuracy_{name}"], metrics[f"queries_per_second_{name}"]
-            lines.append(f"{name:<16}{accuracy:>12.2%}{speed:>14,.0f}")
-        lines += [
-            f"Fitted on {metrics['gallery_samples']:,} samples, tested on {metrics['held_out_rows']:,}.",
-            "",
-        ]
+    lines += _encoder_table(metrics) if "arch" in metrics else []
+    lines += _classifier_table(metrics) if "accuracy_exact" in metrics else []
     lines.append(f"TensorBoard:  tensorboard --logdir {shlex.quote(str(folder))}")
     for name, file in ("encoder", ENCODER), ("classifier", CLASSIFIER):
         if (folder / file).exists():

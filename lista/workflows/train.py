@@ -68,7 +68,7 @@ def _work(settings: Train, folder: Path | None, ranks: Ranks, device: torch.devi
         print(f"Data: {dataset.summary()}; {len(split.test):,} held out.", flush=True)
 
     with ExitStack() as stack:
-        dashboard = folder and Dashboard(folder)
+        dashboard = Dashboard(folder) if folder else None
         if dashboard:
             stack.callback(dashboard.close)
         cached = folder and (
@@ -76,7 +76,7 @@ def _work(settings: Train, folder: Path | None, ranks: Ranks, device: torch.devi
         )
         cache = TeacherCache(cached, folder, ranks)
         stages = SavedStages(
-            folder and folder / STAGES, cache, ranks, dashboard and dashboard.monitor
+            folder and folder / STAGES, cache, ranks, dashboard.monitor if dashboard else None
         )
         _require_same_data(split, atoms, stages)
         metrics: dict[str, Any] = {"held_out_rows": len(split.test)}

@@ -67,7 +67,7 @@ def _update_correlations(sub: Subproblem, size: int, length: int) -> None:
 
 @inlined
 def _advance(sub: Subproblem, length: int, limit: float) -> tuple[int, float]:
-    """Move against `direction` by up to `limit`; return the atom that blocks, or -1, and how far."""
+    """Move against `direction` by up to `limit`; return the blocking atom, or -1, and how far."""
     codes, signs, direction = sub.codes, sub.inverse.signs, sub.direction
     for i in range(0, length, LANES64):
         rate = load(direction, i) * load(signs, i) / (simd.absolute(load(codes, i)) + 1e-200)

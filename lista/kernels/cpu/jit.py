@@ -10,7 +10,7 @@ import numba
 
 Kernel = Callable[..., Any]
 
-ENABLED = not numba.config.DISABLE_JIT  # type: ignore[attr-defined]
+ENABLED = not numba.config.DISABLE_JIT
 
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
 _DIGEST = hashlib.sha256(_SOURCES).hexdigest()[:10]
@@ -30,14 +30,14 @@ def kernel(function: Kernel) -> Any:
 
 def routine(function: Kernel) -> Any:
     """Compile a helper that allocates nothing, and so needs no reference counting."""
-    return numba.njit(_nrt=False, **_INTERNAL)(function)  # type: ignore[call-overload]
+    return numba.njit(_nrt=False, **_INTERNAL)(function)
 
 
 def inlined(function: Kernel) -> Any:
     """Compile a `routine` that is too small to be worth a call."""
-    return numba.njit(_nrt=False, forceinline=True, **_INTERNAL)(function)  # type: ignore[call-overload]
+    return numba.njit(_nrt=False, forceinline=True, **_INTERNAL)(function)
 
 
 def allocating(function: Kernel) -> Any:
     """Compile a helper that creates arrays."""
-    return numba.njit(**_INTERNAL)(function)  # type: ignore[call-overload]
+    return numba.njit(**_INTERNAL)(function)

@@ -132,7 +132,8 @@ def multiply_unpacked(out: Array, left: Array, right: Array, rows: int, panel: A
         for column in range(0, columns, width):
             count = min(width, columns - column)
             vectors = (count + step - 1) // step
-            source, corner = right, (start, column)
+            source = right
+            corner: Any = start, column
             # A copy repays itself over many rows; a part of a vector cannot be read without one.
             if rows > 4 * TILE_ROWS or count % step:
                 source, corner = panel, (np.int64(0), np.int64(0))

@@ -116,7 +116,7 @@ def _assemble(steps: list[dict[str, Any]], result: int) -> tuple[Array, int]:
     """Give each value a register for as long as it is needed; return how many that takes."""
     last_use = {number: at for at, step in enumerate(steps) for number in step["inputs"]}
     last_use[result] = len(steps)
-    program = np.full((len(steps), network.INSTRUCTION.itemsize // 8), -1, np.int64)
+    program: Array = np.full((len(steps), network.INSTRUCTION.itemsize // 8), -1, np.int64)
     program, registers, n_registers = program.view(network.INSTRUCTION)[:, 0], {0: 0}, 1
     for at, step in enumerate(steps):
         for number in step["outputs"]:

@@ -6,7 +6,7 @@ numba's own parallel layers are either not fork-safe or not thread-safe; a plain
 import functools
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 import torch
 
@@ -45,7 +45,7 @@ def run_chunks(
             work(slice(start, min(start + chunk, n_rows)))
 
     n_helpers = min(torch.get_num_threads(), len(starts)) - (interrupt is None)
-    helpers = []
+    helpers: list[Future[None]] = []
     try:
         helpers.extend(_pool().submit(drain) for _ in range(n_helpers))
         if interrupt is None:

@@ -1,0 +1,102 @@
+import unicodedata
+import zipfile
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from lista import InputError
+from lista.data import archives
+from lista.data.files import read_files
+
+PIXELS = (np.add.outer(3 * np.arange(24), 5 * np.arange(16)) + 40).astype(np.uint8)
+
+
+def save_turned(path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(PIXELS)).save(
+        path, exif=exif, **({"quality": 98} if "jpg" in path.name else {})
+    )
+
+
+def saver(pixels, mode=None):
+    return lambda path: Image.fromarray(pixels).convert(mode).save(path)
+
+
+DEEP = PIXELS.astype(np.uint16) * 257
+VARIANTS = {
+    "grey.pgm": saver(PIXELS),
+    "UPPER.PNG": saver(PIXELS),
+    "colour.bmp": saver(PIXELS, "RGB"),
+    "alpha.png": saver(PIXELS, "RGBA"),
+    "grey alpha.png": saver(PIXELS, "LA"),
+    "palette.png": saver(PIXELS, "P"),
+    "cmyk.tif": saver(PIXELS, "CMYK"),
+    "deep.png": saver(DEEP),
+    "deep.tiff": saver(DEEP),
+    "deep.pgm": lambda path: path.write_bytes(b"P5 16 24 65535\n" + DEEP.astype(">u2").tobytes()),
+    "twelve.pgm": lambda path: path.write_bytes(
+        b"P5 16 24 4080\n" + (PIXELS.astype(int) * 16).astype(">u2").tobytes()
+    ),
+    "large.png": saver(np.kron(PIXELS, np.ones((3, 3), np.uint8))),
+    "turned.jpg": save_turned,
+    "turned.png": save_turned,
+    "turned.tif": save_turned,
+}
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_each_way_of_saving_gives_the_same_row(name, tmp_path):
+    VARIANTS[name](tmp_path / name)
+    row = read_files(tmp_path / name, layout={"image_size": [24, 16]}).signals[:]
+    np.testing.assert_allclose(
+        row, PIXELS.reshape(1, -1) / 255, atol=0.01 if "jpg" in name else 1e-4
+    )
+    if name != "large.png":
+        assert read_files(tmp_path).layout == {"image_size": [24, 16]}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for person in unicodedata.normalize("NFD", "Zoë"), "李":
+        (tmp_path / "faces" / person).mkdir(parents=True)
+        for name in "1.png", "2.JPG":
+            saver(PIXELS)(tmp_path / "faces" / person / name)
+        for stray in "._1.png", ".DS_Store", "notes.txt":
+            (tmp_path / "faces" / person / stray).write_bytes(b"\0\5")
+    return tmp_path / "faces"
+
+
+def zipped(folder):
+    with zipfile.ZipFile(folder.with_suffix(".zip"), "w") as archive:
+        for file in folder.rglob("*"):
+            archive.write(file, file.relative_to(folder.parent))
+        archive.writestr("__MACOSX/faces/1.png", b"\0")
+    return folder.with_suffix(".zip")
+
+
+def test_folders_and_zips_agree_and_count_strays(folder):
+    loose, packed = read_files(folder), read_files(zipped(folder))
+    assert loose.labels.tolist() == packed.labels.tolist() == ["Zoë", "Zoë", "李", "李"]
+    np.testing.assert_array_equal(loose.signals[:], packed.signals[:])
+    assert (loose.skipped, packed.skipped) == (6, 7)
+    assert read_files(folder / "李").labels is None
+
+
+def test_a_damaged_or_misplaced_image_is_named(folder):
+    (folder / "李" / "3.png").write_bytes((folder / "李" / "1.png").read_bytes()[:50])
+    with pytest.raises(InputError, match="李/3.png is damaged"):
+        read_files(folder)
+    (folder / "李" / "3.png").rename(folder / "3.png")
+    with pytest.raises(InputError, match="3.png is not directly in one of the class sub-folders"):
+        read_files(folder)
+
+
+def test_limits(folder, monkeypatch):
+    monkeypatch.setattr(archives, "MAX_TOTAL_BYTES", 100)
+    with pytest.raises(InputError, match="the limit is 100"):
+        read_files(zipped(folder))
+    (folder / "huge.pgm").write_bytes(b"P5 9000 9000 255\n")
+    with pytest.raises(InputError, match="huge.pgm is too large: the limit is 64,000,000"):
+        read_files(folder / "huge.pgm")

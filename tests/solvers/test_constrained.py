@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+from scipy.optimize import linprog, minimize
+
+import lista
+from lista.kernels.cpu import jit
+from tests.helpers import coherent, gaussian
+
+
+@pytest.fixture(autouse=True, params=["numba", "torch"])
+def backend(request, monkeypatch):
+    monkeypatch.setattr(jit, "ENABLED", request.param == "numba")
+
+
+@pytest.mark.parametrize("make", [gaussian, coherent])
+def test_basis_pursuit_agrees_with_a_linear_program(make):
+    x, atoms = make(4, 60, 15)
+    weights = np.linspace(1, 2, 60)
+    codes = lista.solve(x, atoms, epsilon=0, weights=weights, tol=1e-7).codes.numpy()
+    np.testing.assert_allclose(codes @ atoms, x, atol=1e-8)
+    for row, code in zip(x, codes, strict=True):
+        best = linprog(np.tile(weights, 2), A_eq=np.hstack([atoms.T, -atoms.T]), b_eq=row)
+        assert weights @ abs(code) == pytest.approx(best.fun, rel=1e-6)
+
+
+def test_the_epsilon_program_agrees_with_a_general_solver():
+    x, atoms = gaussian(3, 20, 8)
+    codes, signed = lista.solve(x, atoms, epsilon=0.2).codes.numpy(), np.vstack([atoms, -atoms])
+    assert np.linalg.norm(x - codes @ atoms, axis=1).max() <= 0.2
+    for row, code in zip(x, codes, strict=True):
+        inside = {"type": "ineq", "fun": lambda z, row=row: 0.04 - ((z @ signed - row) ** 2).sum()}
+        best = minimize(
+            np.sum, np.zeros(40), bounds=[(0, None)] * 40, constraints=inside, tol=1e-10
+        )
+        assert abs(code).sum() == pytest.approx(best.fun, rel=1e-4)
+
+
+@pytest.mark.parametrize("epsilon", [0, 0.05])
+def test_infeasible_rows_are_reported(epsilon):
+    x, atoms = gaussian(4, 5, 12)
+    x[0], x[1] = atoms[0] - 2 * atoms[3], 0
+    with pytest.warns(lista.ConvergenceWarning, match="2 are infeasible"):
+        solution = lista.solve(x, atoms, epsilon=epsilon)
+    assert solution.infeasible.tolist() == [False, False, True, True]
+    assert solution.converged.tolist() == [True, True, False, False]

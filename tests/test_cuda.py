@@ -1,0 +1,53 @@
+"""Each feature end to end on a GPU."""
+
+import numpy as np
+import pytest
+import torch
+
+import lista
+from tests.helpers import coherent, faces, gaussian, textbook_gap
+
+pytestmark = pytest.mark.cuda
+
+
+def on_gpu(array):
+    return torch.tensor(array, dtype=torch.float32, device="cuda")
+
+
+@pytest.mark.parametrize("method", ["cd", "fista", "admm"])
+def test_solvers(method):
+    x, atoms = map(on_gpu, gaussian(3000, 200, 100))
+    codes = lista.solve(x, atoms, 0.15, method=method).codes
+    assert codes.is_cuda and textbook_gap(x.cpu(), atoms.cpu(), codes.cpu(), 0.15).max() <= 1e-4
+
+
+def test_faces_and_constraints():
+    x, atoms = coherent(200, 1207, 120)
+    codes = lista.solve(x, atoms, 0.001, device="cuda").codes
+    assert codes.is_cpu and textbook_gap(x, atoms, codes, 0.001).max() <= 1e-4
+    for epsilon in 0, 0.01:
+        sizes = (
+            lista.solve(x[:8], atoms, epsilon=epsilon, device=d).codes.abs().sum(1)
+            for d in ("cuda", "cpu")
+        )
+        np.testing.assert_allclose(*sizes, rtol=2e-4)
+
+
+def test_dictionary_and_encoder(tmp_path):
+    x = on_gpu(gaussian(2000)[0])
+    atoms = lista.learn_dictionary(x, 30, 0.1, steps=20)
+    encoder = lista.train_encoder(x, atoms, 0.1, steps=100)
+    assert encoder.gap(x).median() < 0.05 and encoder.refine(x).converged.all()
+    encoder.save(tmp_path / "encoder.safetensors")
+    on_cpu = lista.load_encoder(tmp_path / "encoder.safetensors")(x.cpu())
+    torch.testing.assert_close(encoder(x).cpu(), on_cpu, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("coder", ["exact", "learned"])
+@pytest.mark.parametrize(
+    "options", [{"features": "eigenfaces"}, {"robust": True}, {"max_atoms": 18}]
+)
+def test_classifier(coder, options):
+    images, labels = faces()
+    classifier = lista.SRC(coder, steps=10, device="cuda", **options).fit(images[::2], labels[::2])
+    assert classifier.score(images[1::2], labels[1::2]) >= 0.95

@@ -1,0 +1,52 @@
+"""The shape of the code: imports go one way, and every encoder has its config."""
+
+import ast
+
+from lista.encoders import ARCHITECTURES
+from tests.helpers import ROOT, python
+
+LAYERS = [
+    {"errors", "progress", "atomic", "checkpoints", "distributed"},
+    {"kernels"},
+    {"checks", "storage"},
+    {"sampling", "atoms"},
+    {"data"},
+    {"problem"},
+    {"solvers"},
+    {"encoders", "dictionary"},
+    {"training", "transformer"},
+    {"classifier"},
+    {"benchmarks"},
+    {"workflows"},
+    {"cli"},
+]
+LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
+
+
+def imported(file):
+    for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{file} has a relative import"
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+def test_imports_go_one_way():
+    for file in (ROOT / "lista").rglob("*.py"):
+        if (home := file.relative_to(ROOT).parts[1].removesuffix(".py")) == "__init__":
+            continue
+        for package, *inner in imported(file):
+            assert package not in ("hydra", "omegaconf") or home == "workflows", file
+            if package == "lista" and inner and inner[0] != home:
+                assert LEVEL[inner[0]] < LEVEL[home], f"{file} imports {inner[0]}"
+
+
+def test_every_encoder_has_a_config():
+    configs = {file.stem for file in (ROOT / "configs" / "encoder").iterdir()}
+    assert configs == {*ARCHITECTURES, "default"}
+
+
+def test_help_and_config_errors_load_nothing_slow():
+    program = "import sys, lista.cli, lista.workflows.launch; print('torch' in sys.modules)"
+    assert python("-c", program).strip() == "False"
