@@ -77,8 +77,6 @@ class Plan:
         }.items():
             if one in given and (clash := given.intersection(others)):
                 raise InputError(f"{one} cannot be combined with {min(clash)}")
-        if self.n_components is not None and self.features is None:
-            raise InputError("n_components needs features")
         if self.arch is not None:
             self.recipe()
 

@@ -49,7 +49,7 @@ class SRC(ClassifierMixin, BaseEstimator):
             it, and whether to whiten the features.
         epsilon: Code by min |z|_1 subject to |x - z @ D| <= epsilon instead; 0 asks for equality.
         features: None, "downsample", "eigenfaces", "random", "fisherfaces" or "laplacianfaces".
-        n_components: The number of those features; by default up to 504.
+        n_components: The number of those features, by default up to 504. Alone, of Eigenfaces.
         image_shape: Height and width, for samples that are flattened images.
         robust: Model corrupted or occluded pixels as a sparse error.
         reweight: With `robust`, False solves the paper's unweighted program.
@@ -120,6 +120,8 @@ class SRC(ClassifierMixin, BaseEstimator):
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31)
         options["device"] = checks.resolve_device(self.device)
+        if self.features is None and self.n_components is not None:
+            options["features"] = "eigenfaces"
         return Plan(**options, seed=checks.count(seed, "random_state", 0))
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
@@ -169,9 +171,7 @@ class SRC(ClassifierMixin, BaseEstimator):
             )
         rows = validate_data(self, rows, reset=False)
         if not allow_zero and not (seen := rows.any(1)).all():
-            raise InputError(
-                f"row {seen.argmin()} is all zero, so it has no class; `recognize` rejects it"
-            )
+            raise _zero_row(seen)
         return rows
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:
@@ -181,8 +181,14 @@ class SRC(ClassifierMixin, BaseEstimator):
         return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        rows = self._queries(X)
-        return self.classes_[_score(self.recognizers_, rows)[0].argmax(1)]
+        """The best class of each row. A zero row is refused, unless a training sample was zero."""
+        rows = self._queries(X, allow_zero=True)
+        classes = _score(self.recognizers_, rows)[0].argmax(1)
+        if not (seen := rows.any(1)).all():
+            if not len(blanks := self.sample_classes_[~self.samples_.any(1)]):
+                raise _zero_row(seen)
+            classes[~seen] = np.bincount(blanks).argmax()
+        return self.classes_[classes]
 
     def recognize(self, X: ArrayLike) -> Recognition:
         """Labels, with the SCI that accepts or rejects each; a zero code is rejected."""
@@ -211,7 +217,7 @@ class SRC(ClassifierMixin, BaseEstimator):
         return cleaned.reshape(np.shape(X)), (rows - cleaned).reshape(np.shape(X))
 
     def explain(self, query: ArrayLike) -> Any:
-        """A matplotlib figure for one query: its code, the class residuals and the closest samples."""
+        """A matplotlib figure of one query's code, class residuals and closest samples."""
         from lista.classifier.pictures import explanation
 
         query = np.asarray(_on_host(query))
@@ -308,6 +314,10 @@ def load_classifier(path: PathLike, device: str = "auto") -> SRC:
             for number, part in enumerate(description["recognizers"])
         ]
     return classifier
+
+
+def _zero_row(seen: np.ndarray) -> InputError:
+    return InputError(f"row {seen.argmin()} is all zero, so it has no class; recognize rejects it")
 
 
 def _on_host(value: ArrayLike) -> ArrayLike:

@@ -1,6 +1,6 @@
 """The names and types of the commands' options. Their defaults are in `configs/`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from lista.data.dataset import Reading
@@ -69,7 +69,7 @@ class Train:
     classifier: Classifier
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Apply:
     """For a command that applies a model to a file."""
 
@@ -78,7 +78,7 @@ class Apply:
     output: str | None
     overwrite: bool
     device: str
-    data: Reading
+    data: Reading = field(default_factory=Reading)
 
 
 @dataclass

@@ -98,4 +98,5 @@ def test_two_ranks_reach_one_ranks_quality(unbroken):
         for n in ("unbroken", "two")
     )
     assert two["code_error_learned"] == pytest.approx(one["code_error_learned"], rel=0.02)
-    assert said.count("TensorBoard:") == len(list(unbroken.with_name("two").glob("events.*"))) == 1
+    writers = {file.name.split(".")[-2] for file in unbroken.with_name("two").glob("events.*")}
+    assert said.count("TensorBoard:") == len(writers) == 1

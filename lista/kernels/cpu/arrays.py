@@ -84,7 +84,7 @@ def pull(correlation: Any, floor: float) -> Any:
 
 
 @inlined
-def first_of_largest(largest: Any, positions: Any) -> tuple[int, float]:
+def first_of_largest(largest: Any, positions: Any) -> tuple[Any, float]:
     """Finish an argmax that each lane has done by itself."""
     top = simd.lane_max(largest)
     return np.int64(simd.lane_min(simd.where_greater(top, largest, np.inf, positions))), top

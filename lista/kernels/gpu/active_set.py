@@ -93,8 +93,8 @@ def pivot_kernel(  # type: ignore[no-untyped-def]
         sweeping = running & (blocked | (entering != size - 1))
         if sweeping:
             _sweep(tableau_ptr, line_ptr + start, size, swept, blocked, BLOCK, TILE)
-        at = (atoms == swept) & sweeping
-        leaving = at & blocked
+        at = atoms == tl.where(sweeping, swept, -1)
+        leaving = atoms == tl.where(sweeping & blocked, swept, -1)
         correlations = tl.where(leaving, signs * thresholds, correlations)
         codes = tl.where(leaving | (codes * signs < 0), 0.0, codes)
         signs = tl.where(at, tl.where(leaving, 0.0, heading), signs)
