@@ -1,4 +1,4 @@
-"""Seeded problems, and checks that share no code with the library."""
+"""Seeded problems, a gap that shares no code with the solvers, and fresh processes."""
 
 import os
 import subprocess
@@ -7,14 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from lista.benchmarks.peers import textbook_gap as textbook_gap
+from lista.benchmarks.workloads import gaussian as gaussian
+from lista.benchmarks.workloads import unit
+
 ROOT = Path(__file__).resolve().parents[1]
-
-
-def gaussian(n_rows=40, n_atoms=50, n_features=20, seed=0):
-    generator = np.random.default_rng(seed)
-    atoms = generator.standard_normal((n_atoms, n_features))
-    signals = generator.standard_normal((n_rows, n_features))
-    return unit(signals), unit(atoms)
 
 
 def coherent(n_rows=20, n_atoms=150, n_features=40, seed=0):
@@ -35,22 +32,6 @@ def faces(n_people=6, n_each=12, shape=(16, 12), seed=0):
     shading = np.tensordot(generator.dirichlet(np.ones(4), (n_people, n_each)), lights, 1)
     images = (looks * shading).reshape(-1, *shape)
     return images + 0.003 * generator.random(images.shape), np.repeat(np.arange(n_people), n_each)
-
-
-def unit(rows):
-    return rows / np.linalg.norm(rows, axis=-1, keepdims=True)
-
-
-def textbook_gap(x, atoms, codes, alpha, positive=False, weights=1.0, l2=0.0, mask=True):
-    """(primal - dual) / primal, with the elastic net written as a lasso on longer atoms."""
-    x, atoms, codes = (np.asarray(part, np.float64) for part in (x, atoms, codes))
-    x = np.where(mask, x, 0)
-    residual = np.hstack([(x - codes @ atoms) * mask, -(l2**0.5) * codes])
-    pull = residual @ np.hstack([atoms, l2**0.5 * np.eye(len(atoms))]).T / (alpha * weights)
-    point = residual / np.maximum((pull if positive else abs(pull)).max(1, keepdims=True), 1)
-    primal = (residual**2).sum(1) / 2 + alpha * (weights * abs(codes)).sum(1)
-    dual = (point[:, : x.shape[1]] * x).sum(1) - (point**2).sum(1) / 2
-    return (primal - dual) / np.where(primal > 0, primal, 1)
 
 
 def environment(**extra):

@@ -18,7 +18,7 @@ from lista.errors import ConvergenceWarning
 from lista.kernels.reference import shrink
 
 CELL = 4  # the side, in pixels, of the cells over which residuals are pooled
-REWEIGHTED_STEPS, MAX_STEPS, TOLERANCE = 100, 5000, 2e-3
+REWEIGHTED_STEPS, MAX_STEPS, TOLERANCE = 100, 5000, 1e-2
 CACHE_ENTRIES = 2**19
 
 

@@ -316,7 +316,7 @@ def load_classifier(path: PathLike, device: str = "auto") -> SRC:
     return classifier
 
 
-def _zero_row(seen: np.ndarray) -> InputError:
+def _zero_row(seen: Any) -> InputError:
     return InputError(f"row {seen.argmin()} is all zero, so it has no class; recognize rejects it")
 
 

@@ -98,7 +98,6 @@ class Benchmark:
     berkeley: str | None
     yale: str | None
     mnist: str | None
-    output: str | None
     page: str | None
     device: str
 

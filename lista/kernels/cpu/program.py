@@ -149,6 +149,7 @@ class Program:
         self.matrices, self.vectors = list(recorder.matrices), list(recorder.vectors)
         self.shapes, self.n_outputs = shapes, result.width
         # The cost of a row in multiply-adds: here, and in torch, whose element-wise steps are slow.
+        self.products = recorder.products
         self.work = recorder.products + 16 * recorder.entries
         self.training_work = recorder.products + 100 * recorder.entries
         self.floor = 0.0 if positive else -np.inf

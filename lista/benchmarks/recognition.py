@@ -1,0 +1,138 @@
+"""SRC on clean images: the paper's feature table, baselines, speed and rejection."""
+
+import copy
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.metrics import roc_auc_score
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.svm import SVC
+
+import lista
+from lista.benchmarks import peers
+from lista.benchmarks.tables import Table, duration, percent, ratio
+from lista.benchmarks.timing import best, once
+from lista.benchmarks.workloads import Halves, Setting, face_halves, mnist, projected, unit
+
+SEEDS = range(5)
+PAPER = {
+    "downsample": {30: 74.57, 56: 86.16, 120: 92.13, 504: 97.10},
+    "eigenfaces": {30: 86.50, 56: 91.63, 120: 93.95, 504: 96.77},
+    "random": {30: 82.60, 56: 91.47, 120: 95.53, 504: 98.09},
+    "laplacianfaces": {30: 87.49, 56: 91.72, 120: 93.95, 504: 96.52},
+    "fisherfaces": {30: 86.91},
+}
+LEARNED = [
+    (kind, size) for kind in ("eigenfaces", "random", "laplacianfaces") for size in (120, 504)
+]
+COLUMNS = "Exact", "Learned", "Untrained ADMM", "CRC", "Nearest neighbour", "Linear SVM"
+
+
+def _fit(data: Halves, setting: Setting, coder: str, **options: Any) -> lista.SRC:
+    return lista.SRC(coder, device=str(setting.device), **options).fit(
+        data.train, data.train_labels
+    )
+
+
+def _baselines(data: Halves) -> list[float]:
+    crc = peers.crc(data.test, data.train, data.train_labels)
+    others = KNeighborsClassifier(1), SVC(kernel="linear", C=1000)
+    with warnings.catch_warnings(action="ignore"):
+        scores = [model.fit(*data[:2]).score(*data[2:]) for model in others]
+    return [float((crc == data.test_labels).mean()), *scores]
+
+
+def _all_coders(data: Halves, setting: Setting, seed: int) -> list[float]:
+    """Accuracies in the order of COLUMNS."""
+    learned, untrained = (
+        _fit(data, setting, "learned", steps=steps, random_state=seed) for steps in (None, 0)
+    )
+    models = learned.with_exact_coder(), learned, untrained
+    return [model.score(*data[2:]) for model in models] + _baselines(data)
+
+
+def features(setting: Setting) -> Iterator[Table]:
+    exact, compared = defaultdict(list), defaultdict(list)
+    for seed in SEEDS:
+        halves = face_halves(setting, seed)
+        for kind, size in ((name, size) for name in PAPER for size in PAPER[name]):
+            data = projected(halves, kind, size, seed)
+            if (kind, size) in LEARNED:
+                compared[kind, size].append(_all_coders(data, setting, seed))
+                exact[kind, size].append(compared[kind, size][-1][0])
+            else:
+                model = _fit(data, setting, "exact", random_state=seed)
+                exact[kind, size].append(model.score(*data[2:]))
+    rows = [
+        [kind, *(f"{percent(np.mean(exact[kind, n]))} ({cells[n]:.2f})" for n in cells)]
+        + [""] * (4 - len(cells))
+        for kind, cells in PAPER.items()
+    ]
+    yield Table("src-features", ["Exact SRC (paper)", "30", "56", "120", "504"], rows)
+    rows = [[f"{k}, {n}", *map(percent, np.mean(compared[k, n], 0))] for k, n in LEARNED]
+    yield Table("src-coders", ["Features", *COLUMNS], rows)
+
+
+def speed(setting: Setting) -> Iterator[Table]:
+    data = projected(face_halves(setting, 0), "random", 504, 0)
+    fits = {coder: once(_fit, data, setting, coder) for coder in ("learned", "exact")}
+    # SPAMS gets the very lasso that the classifier chose.
+    chosen = fits["exact"].result
+    prepare = copy.deepcopy(chosen.recognizers_[0].preprocessing).cpu()
+    atoms = prepare(torch.from_numpy(data.train)).double().numpy()
+    gram, names = np.asfortranarray(atoms @ atoms.T), np.unique(data.train_labels)
+
+    def on_spams(rows: np.ndarray) -> np.ndarray:
+        x = prepare(torch.from_numpy(rows)).double().numpy()
+        codes = peers.spams("lasso", x, Q=gram, q=(x @ atoms.T).T, lambda1=chosen.alpha_).toarray()
+        return names[peers.class_residuals(x, atoms, data.train_labels, codes).argmin(1)]
+
+    coders = {
+        f"`{name}`": (fit.result.predict, f"{fit.seconds:.1f} s") for name, fit in fits.items()
+    }
+    coders |= {"SRC on SPAMS": (on_spams, "")}
+    batches = {name: best(predict, data.test) for name, (predict, _) in coders.items()}
+    rows = []
+    for name, (predict, fit) in coders.items():
+        seconds, labels = batches[name]
+        alone = np.median([once(predict, row).seconds for row in data.test[:100, None]])
+        times = duration(seconds / len(labels)), ratio(batches["SRC on SPAMS"].seconds / seconds)
+        rows.append(
+            [name, percent((labels == data.test_labels).mean()), *times, duration(alone), fit]
+        )
+    header = "Coder", "Accuracy", "A query in a batch", "Over SPAMS", "A single query", "`fit`"
+    yield Table("src-speed", header, rows)
+
+
+def rejection(setting: Setting) -> Iterator[Table]:
+    found = []
+    for seed in SEEDS:
+        data = face_halves(setting, seed)
+        people = np.random.default_rng(seed).permutation(np.unique(data.train_labels))[::2]
+        kept, known = (np.isin(labels, people) for labels in (data.train_labels, data.test_labels))
+        data = data._replace(train=data.train[kept], train_labels=data.train_labels[kept])
+        options = {"features": "eigenfaces", "false_reject_rate": 0.05, "random_state": seed}
+        for coder in "exact", "learned":
+            _, sci, accepted = _fit(data, setting, coder, **options).recognize(data.test)
+            found.append(
+                [roc_auc_score(known, sci), 1 - accepted[known].mean(), accepted[~known].mean()]
+            )
+    means = zip(("`exact`", "`learned`"), np.reshape(found, (-1, 2, 3)).mean(0), strict=True)
+    rows = [[name, f"{area:.4f}", *map(percent, rates)] for name, (area, *rates) in means]
+    yield Table(
+        "rejection", ["Coder", "ROC area", "Enrolled rejected, %", "Strangers accepted, %"], rows
+    )
+
+
+def digits(setting: Setting) -> Iterator[Table]:
+    data, found = mnist(setting), []
+    for seed in SEEDS:
+        generator = np.random.default_rng(seed)
+        train, test = generator.permutation(len(data.train))[:5000], slice(seed, None, len(SEEDS))
+        part = unit(data.train[train]), data.train_labels[train], unit(data.test[test])
+        found.append(_all_coders(Halves(*part, data.test_labels[test]), setting, seed))
+    yield Table("src-mnist", COLUMNS, [[percent(mean) for mean in np.mean(found, 0)]])

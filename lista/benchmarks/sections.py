@@ -1,0 +1,62 @@
+"""Every section of the benchmark, by the name that `only=` takes."""
+
+import os
+import platform
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from lista.benchmarks import commands, recognition, teacher
+from lista.benchmarks.dictionary import dictionary
+from lista.benchmarks.encoders import encoders
+from lista.benchmarks.fast_path import fast_path
+from lista.benchmarks.interfaces import interfaces
+from lista.benchmarks.mnist_codes import mnist_codes
+from lista.benchmarks.recovery import recovery
+from lista.benchmarks.robust import robust
+from lista.benchmarks.tables import Table
+from lista.benchmarks.workloads import Setting
+
+
+def hardware(setting: Setting) -> Iterator[Table]:
+    processor, versions = platform.processor() or platform.machine(), []
+    with suppress(OSError):
+        names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+        processor = names[0] if names else processor
+    for name in "torch", "numba", "scikit-learn", "spams-bin":
+        with suppress(metadata.PackageNotFoundError):
+            versions.append(f"{name} {metadata.version(name)}")
+    card = torch.cuda.get_device_name(setting.device) if setting.device.type == "cuda" else "none"
+    processor += f", {torch.backends.cpu.get_cpu_capability()}"
+    row = processor, f"{torch.get_num_threads()} of {os.cpu_count()}", card, ", ".join(versions)
+    yield Table("hardware", ["Processor", "Threads", "GPU", "Versions"], [row])
+
+
+# Each yields tables, and plots as (name, figure).
+SECTIONS: dict[str, Callable[[Setting], Iterator[Any]]] = {
+    "hardware": hardware,
+    "teacher": teacher.workloads,
+    "single_rows": teacher.single_rows,
+    "shapes": teacher.shapes,
+    "options": teacher.options,
+    "dictionary": dictionary,
+    "encoders": encoders,
+    "fast_path": fast_path,
+    "recovery": recovery,
+    "mnist_codes": mnist_codes,
+    "src_features": recognition.features,
+    "src_speed": recognition.speed,
+    "rejection": recognition.rejection,
+    "src_mnist": recognition.digits,
+    "robust": robust,
+    "interfaces": interfaces,
+    "start_up": commands.start_up,
+    "runs": commands.runs,
+    "scaling": commands.scaling,
+    "kills": commands.kills,
+}
