@@ -4,3 +4,5 @@ data:
   source: digits
 dictionary:
   n_atoms: 300
+training:
+  steps: 1500

@@ -28,7 +28,7 @@ def dictionary(setting: Setting) -> Iterator[Table]:
     for n_atoms, batches in (100, 100), (100, 1000), (400, 50), (400, 500):
         options = {"K": n_atoms, "lambda1": PATCH_ALPHA, "iter": batches, "verbose": False}
         peer = once(spams, "trainDL", train, **options)
-        target = held_out(peer.result)
+        target = held_out(peer.result.T)
         for steps in STEPS:
             arguments: Any = {"steps": steps, "device": setting.device}
             ours = best(lista.learn_dictionary, train, n_atoms, PATCH_ALPHA, **arguments)

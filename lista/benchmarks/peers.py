@@ -38,9 +38,10 @@ def textbook_gap(
 
 
 def dense(codes: Any) -> Any:
+    """NumPy rows, from a tensor or from SPAMS's sparse columns."""
     if isinstance(codes, Tensor):
         return codes.numpy(force=True)
-    return codes.toarray() if hasattr(codes, "toarray") else codes
+    return codes.toarray().T if hasattr(codes, "toarray") else codes
 
 
 @functools.cache
@@ -52,10 +53,10 @@ def _spams_module() -> Any:
 
 
 def spams(function: str, x: np.ndarray, *matrices: np.ndarray, **options: Any) -> Any:
-    """A SPAMS call in our shapes. Its samples are Fortran columns, so nothing is copied."""
+    """Our rows are its Fortran columns, so nothing is copied. Its result is left as columns."""
     call = getattr(_spams_module(), function)
     columns = (np.asfortranarray(matrix.T) for matrix in (x, *matrices))
-    return call(*columns, numThreads=torch.get_num_threads(), **options).T
+    return call(*columns, numThreads=min(len(x), torch.get_num_threads()), **options)
 
 
 def scikit_learn(x: np.ndarray, atoms: np.ndarray, alpha: float, algorithm: str) -> np.ndarray:

@@ -88,8 +88,10 @@ def speed(setting: Setting) -> Iterator[Table]:
 
     def on_spams(rows: np.ndarray) -> np.ndarray:
         x = prepare(torch.from_numpy(rows)).double().numpy()
-        codes = peers.spams("lasso", x, Q=gram, q=(x @ atoms.T).T, lambda1=chosen.alpha_).toarray()
-        return names[peers.class_residuals(x, atoms, data.train_labels, codes).argmin(1)]
+        codes = peers.spams("lasso", x, Q=gram, q=(x @ atoms.T).T, lambda1=chosen.alpha_)
+        return names[
+            peers.class_residuals(x, atoms, data.train_labels, peers.dense(codes)).argmin(1)
+        ]
 
     coders = {
         f"`{name}`": (fit.result.predict, f"{fit.seconds:.1f} s") for name, fit in fits.items()

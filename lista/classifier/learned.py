@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from lista.atoms import Atoms, unit_rows
 from lista.classifier.gallery import Gallery
 from lista.encoders import Encoder
-from lista.encoders.admm import BY_LAYER, LADMM
+from lista.encoders.tied_admm import TiedADMM
 from lista.problem import Problem
 from lista.training.examples import Examples, Loss
 from lista.training.loop import Schedule, fit, mean_loss, training_context
@@ -28,14 +28,14 @@ MIXTURES = 20_000
 class Folds(nn.Module):
     """The networks for the folds, as one model. A signal's last entry is the number of its fold."""
 
-    arch = "admm"
+    arch = TiedADMM.arch
 
     def __init__(self, galleries: list[Gallery], alpha: float, depth: int, rho: float) -> None:
         super().__init__()
         # A plain list: only the shared numbers are this module's parameters.
         self.encoders = [_network(gallery, alpha, depth, rho) for gallery in galleries]
-        for name in BY_LAYER:
-            self.register_parameter(name, nn.Parameter(getattr(self.encoders[0], name).clone()))
+        for name, parameter in self.encoders[0].named_parameters():
+            self.register_parameter(name, nn.Parameter(parameter.clone()))
         for encoder in self.encoders:
             self.lend(encoder)
 
@@ -55,7 +55,7 @@ class Folds(nn.Module):
 
 
 def _network(gallery: Gallery, alpha: float, depth: int, rho: float) -> Encoder:
-    encoder = LADMM(gallery.atoms, alpha, depth, rho=rho, signal_scale=1.0)
+    encoder = TiedADMM(gallery.atoms, alpha, depth, rho=rho, signal_scale=1.0)
     return encoder.requires_grad_(False).to(gallery.atoms.device)
 
 
@@ -84,7 +84,7 @@ def train_on_folds(
 ) -> Encoder:
     depth, device = DEPTH if depth is None else depth, gallery.atoms.device
     problem = Problem(Atoms(gallery.atoms), alpha)
-    rhos = [candidate["rho"] for candidate in LADMM.candidates(problem, gallery.atoms[:256])]
+    rhos = [candidate["rho"] for candidate in TiedADMM.candidates(problem, gallery.atoms[:256])]
     masks = gallery.folds(FOLDS, seed)
     if not masks:
         return _network(gallery, alpha, depth, rhos[3]).requires_grad_().eval()

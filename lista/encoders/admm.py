@@ -1,6 +1,6 @@
 """Unrolled over-relaxed ADMM, in the dictionary's eigenbasis: the default encoder."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -26,7 +26,7 @@ class LADMM(Encoder):
     """
 
     arch = "admm"
-    fixed = ("eigenvalues",)
+    fixed: ClassVar[tuple[str, ...]] = ("eigenvalues",)
 
     @staticmethod
     def start(problem: Problem, depth: int, rho: float = 0.5) -> Tensors:

@@ -47,7 +47,8 @@ def test_untrained_lcod_is_the_papers_coordinate_descent():
     np.testing.assert_allclose(found, shrink(drive, 0.1), atol=1e-6)
 
 
-def test_untrained_admm_is_textbook_over_relaxed_admm():
+@pytest.mark.parametrize("arch", ["admm", "tied_admm"])
+def test_untrained_admm_is_textbook_over_relaxed_admm(arch):
     x, atoms = gaussian()
     codes = duals = np.zeros((40, 50))
     for _ in range(6):
@@ -58,7 +59,7 @@ def test_untrained_admm_is_textbook_over_relaxed_admm():
         codes = shrink(relaxed, 0.1 / 0.7)
         duals = relaxed - codes
     np.testing.assert_allclose(
-        ARCHITECTURES["admm"](atoms, 0.1, 5, rho=0.7)(x).detach(), codes, atol=1e-5
+        ARCHITECTURES[arch](atoms, 0.1, 5, rho=0.7)(x).detach(), codes, atol=1e-5
     )
 
 
@@ -75,7 +76,9 @@ def test_pruning_and_rank_limit_the_lateral_matrix():
 
 
 @pytest.mark.parametrize("positive", [False, True])
-@pytest.mark.parametrize("shape", [(1, 2, 3), (7, 17, 5), (211, 130, 67), (30, 33, 300)])
+@pytest.mark.parametrize(
+    "shape", [(1, 2, 3), (7, 17, 5), (211, 130, 67), (30, 33, 300), (99, 301, 199)]
+)
 @pytest.mark.parametrize("arch", ARCHITECTURES)
 def test_the_fast_path_matches_torch(arch, shape, positive):
     encoder, x = (
@@ -88,6 +91,14 @@ def test_the_fast_path_matches_torch(arch, shape, positive):
     # Rounding may tip a hard choice, such as the next coordinate, in a rare row.
     assert torch.isclose(fast, plain, atol=1e-4).all(1).float().mean() >= 0.98
     assert not positive or fast.min() >= 0
+
+
+def test_a_row_has_the_same_bits_among_sparse_and_dense_codes():
+    x, atoms = gaussian(96, 301, 199)
+    encoder = ARCHITECTURES["tied_admm"](atoms, 0.01, 3).eval()
+    sparse = np.vstack([x[:1], 0.05 * atoms[:95]])
+    assert encoder(sparse).count_nonzero() < encoder(x).count_nonzero() / 10
+    assert encoder(sparse)[0].equal(encoder(x)[0])
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)

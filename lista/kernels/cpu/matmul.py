@@ -134,8 +134,9 @@ def multiply_unpacked(out: Array, left: Array, right: Array, rows: int, panel: A
             vectors = (count + step - 1) // step
             source = right
             corner: Any = start, column
-            # A copy repays itself over many rows; a part of a vector cannot be read without one.
-            if rows > 4 * TILE_ROWS or count % step:
+            # A part of a vector cannot be read without a copy. Otherwise one repays itself only
+            # over many rows, and where the matrix's rows would share a few cache sets.
+            if count % step or (rows > 4 * TILE_ROWS and columns % 128 == 0):
                 source, corner = panel, (np.int64(0), np.int64(0))
                 for k in range(span):
                     for j in range(0, count, step):

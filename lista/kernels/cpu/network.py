@@ -8,11 +8,12 @@ from lista.kernels.cpu.coordinate_descent import coordinate_descent
 from lista.kernels.cpu.jit import inlined, kernel, routine
 from lista.kernels.cpu.matmul import TILE_VECTORS, multiply_unpacked
 from lista.kernels.cpu.simd import LANES32, fma, load, load_part, store
+from lista.kernels.cpu.sparse_product import is_quicker, multiply_sparse
 from lista.kernels.layers import TRUSTED
 
 LINEAR, MIX, SELECT, DESCEND = range(4)
 MAX_MATRICES, MAX_VECTORS = 4, 12
-PANEL_DEPTH = 256
+PANEL_DEPTH = 512
 
 # Values are registers, vectors are rows of the factor table, and -1 is "none".
 INSTRUCTION = np.dtype(
@@ -156,6 +157,7 @@ def run_network(
     _fill_table(table, layout, vectors)
     fill(table[-1], width, 0.0)
     coupling, room = panel, np.empty((height, 4))
+    places = np.empty((height, width + 1), np.int64)
     for step in program:
         if step.operation == DESCEND:
             coupling = scratch(step.width, whole_vectors(step.width), np.float32)
@@ -167,9 +169,11 @@ def run_network(
         for step in program:
             if step.operation == LINEAR:
                 matrix = matrices[step.matrix[0]][step.matrix[1]]
-                multiply_unpacked(
-                    values[step.outputs[0]], values[step.inputs[0]], matrix, rows, panel
-                )
+                out, left = values[step.outputs[0]], values[step.inputs[0]]
+                if is_quicker(left, matrix, rows):
+                    multiply_sparse(out, left, matrix, rows, places)
+                else:
+                    multiply_unpacked(out, left, matrix, rows, panel)
             elif step.operation == MIX:
                 _mix(step, values, table, rows, floor)
             elif step.operation == SELECT:

@@ -17,7 +17,7 @@ from lista.kernels.layers import Layers, Term, Value, Weight
 
 Unroll = Callable[[Layers, Value, dict[str, Weight]], Value]
 
-CACHE_BYTES = 2**19  # for the values of one block of rows
+BLOCK_ROWS = 16 * TILE_ROWS
 MIN_THREAD_WORK = 2**23  # multiply-adds that repay waking a thread
 CHUNK_WORK = 2**29
 
@@ -154,8 +154,7 @@ class Program:
         self.training_work = recorder.products + 100 * recorder.entries
         self.floor = 0.0 if positive else -np.inf
         widest = max(n_features, int(self.program["width"].max()))
-        tiles = min(max(CACHE_BYTES // (4 * widest * n_registers * TILE_ROWS), 8), 16)
-        self.sizes = n_registers + 2, widest, tiles * TILE_ROWS  # two more for `descend`
+        self.sizes = n_registers + 2, widest, BLOCK_ROWS  # two more for `descend`
 
     def run(
         self, signals: Array, weights: dict[str, Array], scale_in: float, scale_out: float
