@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from lista.classifier.src import SRC as SRC
     from lista.classifier.src import Recognition as Recognition
     from lista.classifier.src import load_classifier as load_classifier
+    from lista.data.folders import load_images as load_images
     from lista.dictionary import learn_dictionary as learn_dictionary
     from lista.encoders import Encoder as Encoder
     from lista.encoders import load_encoder as load_encoder
@@ -35,6 +36,7 @@ _HOMES = {
     "SRC": "classifier.src",
     "Recognition": "classifier.src",
     "load_classifier": "classifier.src",
+    "load_images": "data.folders",
     "SparseCoder": "transformer",
     "solve": "solvers.driver",
 }

@@ -79,6 +79,7 @@ def features(setting: Setting) -> Iterator[Table]:
 
 def speed(setting: Setting) -> Iterator[Table]:
     data = projected(face_halves(setting, 0), "random", 504, 0)
+    _fit(data, setting, "learned", steps=1).predict(data.test)  # compiles the kernels
     fits = {coder: once(_fit, data, setting, coder) for coder in ("learned", "exact")}
     # SPAMS gets the very lasso that the classifier chose.
     chosen = fits["exact"].result

@@ -126,8 +126,11 @@ def shapes(setting: Setting) -> Iterator[Table]:
         ours = _ours(work, torch.float32, TOL, setting.device)
         peer, _ = _spams(work, np.float32, np.float64)
         sizes = (f"{size:,}" for size in (n_features, n_atoms, n_rows))
-        rows.append([*sizes, duration(ours), duration(peer), ratio(peer / ours)])
-    yield Table("shapes", ["Features", "Atoms", "Rows", "lista", "SPAMS", "Ratio"], rows)
+        again = best(lista.solve, x, atoms, work.alpha, device=setting.device).seconds
+        cells = (f"{duration(seconds)}, {ratio(peer / seconds)}" for seconds in (ours, again))
+        rows.append([*sizes, duration(peer), *cells])
+    header = "Features", "Atoms", "Rows", "SPAMS", "lista, first call", "lista, set-up kept"
+    yield Table("shapes", header, rows)
 
 
 def _option_cases(work: Workload) -> Iterator[tuple[str, dict[str, Any], Any]]:

@@ -68,6 +68,7 @@ class SRC(ClassifierMixin, BaseEstimator):
     """
 
     threshold_: float
+    layout_: dict[str, Any]
 
     def __init__(
         self,
@@ -138,7 +139,8 @@ class SRC(ClassifierMixin, BaseEstimator):
             if len(given) != 2 or math.prod(given) != rows.shape[1] or shape not in (None, given):
                 raise InputError(f"image_shape={self.image_shape} does not fit the samples")
             shape = given
-        fitted.image_shape_, fitted.threshold_, fitted.layout_ = shape, 0.0, {}
+        fitted.image_shape_, fitted.threshold_ = shape, 0.0
+        fitted.layout_ = {"image_size": shape} if shape else {}
         fitted._refit(rows, labels, plan, stages)
         self.__dict__ = fitted.__dict__
         return self
@@ -165,6 +167,8 @@ class SRC(ClassifierMixin, BaseEstimator):
     def _queries(self, X: ArrayLike, allow_zero: bool = False) -> np.ndarray:
         check_is_fitted(self)
         rows, shape = _flatten(X)
+        if shape is not None and self.layout_.get("column_major"):  # fitted on MATLAB's rows
+            rows, shape = _flatten(rows.reshape(-1, *shape).swapaxes(1, 2))
         if None not in (shape, self.image_shape_) and shape != self.image_shape_:
             raise InputError(
                 f"the images are {shape}, but those fitted on were {self.image_shape_}"
@@ -214,7 +218,9 @@ class SRC(ClassifierMixin, BaseEstimator):
                 pixels = slice(None) if recognizer.pixels is None else recognizer.pixels.numpy()
                 scaled = block.signals * row_norms(queries[:, pixels])[:, None]
                 cleaned[part, pixels] = scaled.cpu().numpy()
-        return cleaned.reshape(np.shape(X)), (rows - cleaned).reshape(np.shape(X))
+        order: Any = "F" if self.layout_.get("column_major") else "C"
+        shape, errors = np.shape(X), rows - cleaned
+        return cleaned.reshape(shape, order=order), errors.reshape(shape, order=order)
 
     def explain(self, query: ArrayLike) -> Any:
         """A matplotlib figure of one query's code, class residuals and closest samples."""

@@ -5,13 +5,14 @@ import functools
 import os
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 
 from lista import checks
+from lista.atomic import PathLike
 from lista.data import images
 from lista.data.archives import open_zip
 from lista.data.dataset import Dataset, Layout, Reading
@@ -87,12 +88,19 @@ def folder_labels(names: list[str]) -> np.ndarray | None:
     return np.array([folder[shared] for folder in folders])
 
 
-def _common_size(files: list[ImageFile]) -> list[int]:
-    """The most usual size among a sample, shrunk to DEFAULT_PIXELS."""
+def _common_size(files: list[ImageFile], pixels: int = DEFAULT_PIXELS) -> list[int]:
+    """The most usual size among a sample, shrunk to about so many pixels."""
     sizes = Counter(file.size() for file in files[:: max(1, len(files) // 200)])
     height, width = sizes.most_common(1)[0][0]
-    shrink = min(1.0, (DEFAULT_PIXELS / (height * width)) ** 0.5)
+    shrink = min(1.0, (pixels / (height * width)) ** 0.5)
     return [max(1, round(height * shrink)), max(1, round(width * shrink))]
+
+
+def _checked_size(size: Sequence[int], limit: int) -> list[int]:
+    sides = [checks.count(side, "each side of the image size") for side in np.ravel(size).tolist()]
+    if len(sides) != 2 or sides[0] * sides[1] > limit:
+        raise InputError(f"the image size must be [height,width], of at most {limit:,} pixels")
+    return sides
 
 
 def read_images(
@@ -106,9 +114,37 @@ def read_images(
         layout = Layout(image_size=reading.image_size or _common_size(files))
     if "image_size" not in layout:
         raise InputError("the model was not trained on images, so it cannot read them")
-    size = [checks.count(side, "each side of image_size") for side in layout["image_size"]]
-    if len(size) != 2 or size[0] * size[1] > MAX_ROW_PIXELS:
-        raise InputError(f"image_size must be [height,width], of at most {MAX_ROW_PIXELS:,} pixels")
+    size = _checked_size(layout["image_size"], MAX_ROW_PIXELS)
     order = "F" if layout.get("column_major") else "C"
     rows = (file.read(size).reshape((1, -1), order=order) for file in files)  # type: ignore[call-overload]
     return Dataset(spool(rows, scratch), labels, names, layout, skipped)
+
+
+class Images(NamedTuple):
+    images: np.ndarray
+    labels: np.ndarray | None
+    names: list[str]
+
+
+def load_images(path: PathLike, size: Sequence[int] | str | None = None) -> Images:
+    """Grey float32 images from 0 to 1, (count, height, width), from a file, a folder or a zip.
+
+    Each one's label is its sub-folder, if there are several. Other files are skipped.
+
+    Args:
+        size: (height, width), or "full" for the commonest size. By default that size is shrunk
+            to about 1,024 pixels, as the commands shrink it.
+    """
+    if not (path := Path(path).expanduser()).exists():
+        raise InputError(f"there is no file or folder at {path}")
+    files, _ = find_images(path, Reading())
+    names = [file.name for file in files]
+    labels = folder_labels(names)
+    if size is None or isinstance(size, str):
+        full = size is not None and checks.choice(size, "a named size", ("full",))
+        size = _common_size(files, images.MAX_PIXELS if full else DEFAULT_PIXELS)
+    size = _checked_size(size, images.MAX_PIXELS)
+    pixels = np.empty((len(files), *size), np.float32)
+    for image, file in zip(pixels, files, strict=True):
+        image[:] = file.read(size)
+    return Images(pixels, labels, names)

@@ -17,6 +17,7 @@ from lista.solvers.certified import solve_batch
 
 MAX_ROUNDS = 60
 SMALLEST_ALPHA = 1e-11  # of the largest useful one; correlations under it are rounding
+OUT_OF_SPAN = 1e-4 / SMALLEST_ALPHA  # a residual that correlates 1e-4 as much as its signal does
 
 
 class _Search(NamedTuple):
@@ -81,12 +82,14 @@ def solve_constrained(
         bound = search.bound.fmax((value / problem.largest_useful_alpha(dual)).nan_to_num(0, 0, 0))
         size = (found.abs() * (1 if problem.weights is None else problem.weights)).sum(-1)
         equality = search.epsilon <= slack
-        feasible = norm <= search.epsilon.clamp(min=slack)
+        pull = problem.largest_useful_alpha(residuals)
+        # Rounding takes a signal a little out of the atoms' span, as when both were centred.
+        rounded = equality & (norm <= stopping.tol) & (pull <= OUT_OF_SPAN * norm * search.floor)
+        feasible = (norm <= search.epsilon.clamp(min=slack)) | rounded
         gap = (1 - bound / size).clamp(min=0).where(feasible, torch.nan)
         # The lasso could not lower its residual however small alpha became.
         settled = (norm > (1 - 1e-6) * search.last_norm) & (search.alpha <= search.floor)
-        orthogonal = problem.largest_useful_alpha(residuals) <= 100 * search.floor
-        infeasible = ~feasible & settled & orthogonal
+        infeasible = ~feasible & settled & (pull <= 100 * search.floor)
         codes[pending], gaps[pending] = found * scales[pending], gap.where(~infeasible, torch.inf)
 
         # Aim inside the constraint, by what costs a third of the tolerance.

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from lista import InputError
+from lista import InputError, load_images
 from lista.data import archives
 from lista.data.files import read_files
 
@@ -80,6 +80,9 @@ def test_folders_and_zips_agree_and_count_strays(folder):
     loose, packed = read_files(folder), read_files(zipped(folder))
     assert loose.labels.tolist() == packed.labels.tolist() == ["Zoë", "Zoë", "李", "李"]
     np.testing.assert_array_equal(loose.signals[:], packed.signals[:])
+    images, labels, names = load_images(folder)
+    np.testing.assert_equal((images.reshape(4, -1), labels), (loose.signals[:], loose.labels))
+    assert load_images(folder / names[0], (5, 7)).images.shape == (1, 5, 7)
     assert (loose.skipped, packed.skipped) == (6, 7)
     assert read_files(folder / "李").labels is None
 

@@ -43,3 +43,9 @@ def test_infeasible_rows_are_reported(epsilon):
         solution = lista.solve(x, atoms, epsilon=epsilon)
     assert solution.infeasible.tolist() == [False, False, True, True]
     assert solution.converged.tolist() == [True, True, False, False]
+
+
+def test_centred_signals_are_feasible_despite_their_rounding():
+    x, atoms = (part - part.mean(1, keepdims=True) for part in gaussian(6, 40, 12))
+    rounded = lista.solve(x + 2e-6, atoms.astype(np.float32), epsilon=0).codes.abs().sum(1)
+    np.testing.assert_allclose(rounded, lista.solve(x, atoms, epsilon=0).codes.abs().sum(1), 2e-4)

@@ -115,6 +115,14 @@ def test_a_matlab_gallery_names_a_photograph(capsys):
     train("data=files", "data.path=faces.mat")
     main(["classify", "model=run", "input=photo.png"])
     assert capsys.readouterr().out.split()[-3] == "3"
+    assert lista.load_classifier("run/classifier.safetensors").score(images, labels + 1) == 1
+
+
+def test_a_classifier_fitted_in_python_reads_photographs(here, capsys):
+    write_faces(here / "faces")
+    lista.SRC().fit(*lista.load_images("faces")[:2]).save("src.safetensors")
+    main(["classify", "model=src.safetensors", "input=faces/Bo/40.png"])
+    assert capsys.readouterr().out.split()[-3] == "Bo"
 
 
 @pytest.mark.parametrize("experiment", ["yaleb", "yaleb_robust"])
