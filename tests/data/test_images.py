@@ -82,7 +82,7 @@ def test_folders_and_zips_agree_and_count_strays(folder):
     np.testing.assert_array_equal(loose.signals[:], packed.signals[:])
     images, labels, names = load_images(folder)
     np.testing.assert_equal((images.reshape(4, -1), labels), (loose.signals[:], loose.labels))
-    assert load_images(folder / names[0], (5, 7)).images.shape == (1, 5, 7)
+    assert load_images(folder / names[-1], (5, 7)).images.shape == (1, 5, 7)
     assert (loose.skipped, packed.skipped) == (6, 7)
     assert read_files(folder / "李").labels is None
 
