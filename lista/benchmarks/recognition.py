@@ -16,7 +16,15 @@ import lista
 from lista.benchmarks import peers
 from lista.benchmarks.tables import Table, duration, percent, ratio
 from lista.benchmarks.timing import best, once
-from lista.benchmarks.workloads import Halves, Setting, face_halves, mnist, projected, unit
+from lista.benchmarks.workloads import (
+    FACE_SIZE,
+    Halves,
+    Setting,
+    face_halves,
+    mnist,
+    projected,
+    unit,
+)
 
 SEEDS = range(5)
 PAPER = {
@@ -46,27 +54,29 @@ def _baselines(data: Halves) -> list[float]:
     return [float((crc == data.test_labels).mean()), *scores]
 
 
-def _all_coders(data: Halves, setting: Setting, seed: int) -> list[float]:
-    """Accuracies in the order of COLUMNS."""
-    learned, untrained = (
-        _fit(data, setting, "learned", steps=steps, random_state=seed) for steps in (None, 0)
-    )
-    models = learned.with_exact_coder(), learned, untrained
-    return [model.score(*data[2:]) for model in models] + _baselines(data)
+def _coders(data: Halves, setting: Setting, **options: Any) -> list[float]:
+    """The first three COLUMNS."""
+    learned, untrained = (_fit(data, setting, "learned", steps=n, **options) for n in (None, 0))
+    return [model.score(*data[2:]) for model in (learned.with_exact_coder(), learned, untrained)]
 
 
 def features(setting: Setting) -> Iterator[Table]:
     exact, compared = defaultdict(list), defaultdict(list)
     for seed in SEEDS:
-        halves = face_halves(setting, seed)
+        data = face_halves(setting, seed)
         for kind, size in ((name, size) for name in PAPER for size in PAPER[name]):
-            data = projected(halves, kind, size, seed)
+            options = {
+                "features": kind,
+                "n_components": size,
+                "image_shape": FACE_SIZE,
+                "random_state": seed,
+            }
             if (kind, size) in LEARNED:
-                compared[kind, size].append(_all_coders(data, setting, seed))
-                exact[kind, size].append(compared[kind, size][-1][0])
+                scores = _coders(data, setting, **options)
+                compared[kind, size].append(scores + _baselines(projected(data, kind, size, seed)))
             else:
-                model = _fit(data, setting, "exact", random_state=seed)
-                exact[kind, size].append(model.score(*data[2:]))
+                scores = [_fit(data, setting, "exact", **options).score(*data[2:])]
+            exact[kind, size].append(scores[0])
     rows = [
         [kind, *(f"{percent(np.mean(exact[kind, n]))} ({cells[n]:.2f})" for n in cells)]
         + [""] * (4 - len(cells))
@@ -137,5 +147,6 @@ def digits(setting: Setting) -> Iterator[Table]:
         generator = np.random.default_rng(seed)
         train, test = generator.permutation(len(data.train))[:5000], slice(seed, None, len(SEEDS))
         part = unit(data.train[train]), data.train_labels[train], unit(data.test[test])
-        found.append(_all_coders(Halves(*part, data.test_labels[test]), setting, seed))
+        split = Halves(*part, data.test_labels[test])
+        found.append(_coders(split, setting, random_state=seed) + _baselines(split))
     yield Table("src-mnist", COLUMNS, [[percent(mean) for mean in np.mean(found, 0)]])

@@ -17,7 +17,7 @@ from lista.classifier.gallery import Gallery
 from lista.classifier.recognizer import Recognizer
 from lista.classifier.robust import RobustCoder
 from lista.classifier.robust_training import train_robust_coder
-from lista.data.features import FEATURES, fit_features, whitening
+from lista.data.features import FEATURES, SUPERVISED, fit_features, whitening
 from lista.data.preprocessing import Preprocessing
 from lista.dictionary import learn_dictionary
 from lista.errors import InputError
@@ -115,14 +115,29 @@ def _class_dictionaries(signals: Tensor, classes: Tensor, plan: Plan) -> Tensors
 
 def _features(samples: Tensor, classes: Tensor, plan: Plan) -> Tensors:
     """The projection, if any, with the alpha and whitening that were chosen along with it."""
-    found, alpha, strength = {}, plan.alpha, plan.whitening
-    if plan.features is not None:
-        options = plan.n_components, samples.cpu(), classes, plan.image_shape, plan.seed
-        found["projection"] = fit_features(plan.features, *options).to(plan.device)
-    signals = Preprocessing(samples.shape[1], found.get("projection"), norm="unit")(samples).float()
+
+    def fitted(rows: Tensor | slice, plan: Plan) -> tuple[Tensors, Tensor]:
+        found = {}
+        if plan.features is not None:
+            numbers = classes[rows].unique(return_inverse=True)[1]
+            options = plan.n_components, samples[rows].cpu(), numbers, plan.image_shape, plan.seed
+            found["projection"] = fit_features(plan.features, *options).to(plan.device)
+        preprocessing = Preprocessing(samples.shape[1], found.get("projection"), norm="unit")
+        return found, preprocessing(samples).float()
+
+    def refit(rows: Tensor) -> Tensor:
+        return fitted(rows, plan.narrowed(classes[rows].numpy()))[1]
+
+    (found, signals), alpha, strength = fitted(slice(None), plan), plan.alpha, plan.whitening
     if alpha is None and plan.epsilon is None and not plan.robust:
-        gallery = Gallery(signals, classes, int(classes[-1]) + 1)
-        alpha, strength = selection.choose(gallery, plan.seed, len(signals) > signals.shape[1])
+        gallery, tall = (
+            Gallery(signals, classes, int(classes[-1]) + 1),
+            len(signals) > signals.shape[1],
+        )
+        # Features that saw a sample's label would make it look easy under every alpha.
+        alpha, strength = selection.choose(
+            gallery, plan.seed, tall, refit if plan.features in SUPERVISED else None
+        )
     if strength:
         matrix = whitening(signals, strength)
         found["projection"] = found["projection"] @ matrix if found else matrix

@@ -1,5 +1,7 @@
 """Choose alpha and whitening by cross-validation within the gallery."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -17,6 +19,9 @@ WHITENING, WHITENED_ALPHA = 0.6, 0.01
 FOLDS, MAX_QUERIES, MAX_ATOMS = 5, 1200, 2500
 SOFTNESS = 0.1  # of the median margin: a near miss counts as about half an error
 EVIDENCE = 1.0  # standard errors by which whitening must win
+
+# From the numbers of some samples, to every sample's unit features as fitted on those alone.
+Refit = Callable[[Tensor], Tensor]
 
 
 def _soft_errors(residuals: Tensor, truth: Tensor) -> Tensor:
@@ -36,13 +41,18 @@ def _residuals(gallery: Gallery, queries: Tensor, alphas: tuple[float, ...]) -> 
     return residuals
 
 
-def choose(gallery: Gallery, seed: int, may_whiten: bool) -> tuple[float, float]:
+def choose(
+    gallery: Gallery, seed: int, may_whiten: bool, refit: Refit | None = None
+) -> tuple[float, float]:
     """The alpha and the strength of whitening with the fewest held-out errors."""
-    if len(gallery.atoms) > MAX_ATOMS:
-        rows = torch.linspace(0, len(gallery.atoms) - 1, MAX_ATOMS).long()
+    rows = torch.arange(len(gallery.atoms))
+    if len(rows) > MAX_ATOMS:
+        rows = torch.linspace(0, len(rows) - 1, MAX_ATOMS).long()
         gallery = Gallery(gallery.atoms[rows], gallery.classes[rows], gallery.n_classes)
     results, truths = [], []
     for held_out in gallery.folds(FOLDS, seed):
+        if refit is not None:
+            gallery = Gallery(refit(rows[~held_out])[rows], gallery.classes, gallery.n_classes)
         queries, rest = gallery.atoms[held_out], gallery.without(held_out)
         results.append(_residuals(rest, queries, ALPHAS))
         if may_whiten:

@@ -14,7 +14,8 @@ from lista import checks
 from lista.atoms import unit_rows
 from lista.errors import InputError
 
-FEATURES = ("downsample", "eigenfaces", "random", "fisherfaces", "laplacianfaces")
+SUPERVISED = ("fisherfaces", "laplacianfaces")
+FEATURES = ("downsample", "eigenfaces", "random", *SUPERVISED)
 DEFAULT_SIZE = 504
 SHRINKAGE = 0.1  # of a scatter matrix's mean eigenvalue, added to its diagonal
 

@@ -1,6 +1,7 @@
 """Run a command under Hydra, and turn each expected failure into one line."""
 
 import importlib
+import io
 import os
 import signal
 import sys
@@ -32,6 +33,8 @@ def launch(command: str, words: list[str]) -> None:
         with run_folder.claim(Path(job.runtime.output_dir), settings, job.overrides.task) as run:
             importlib.import_module("lista.workflows.train").run(*run)
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     ConfigStore.instance().store(f"{command}_schema", SCHEMAS[command])
     os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise, where it would print a traceback
     try:
