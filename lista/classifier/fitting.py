@@ -20,6 +20,7 @@ from lista.classifier.robust_training import train_robust_coder
 from lista.data.features import FEATURES, SUPERVISED, fit_features, whitening
 from lista.data.preprocessing import Preprocessing
 from lista.dictionary import learn_dictionary
+from lista.encoders.tied_admm import TiedADMM
 from lista.errors import InputError
 from lista.problem import Problem
 from lista.storage import Tensors
@@ -195,6 +196,24 @@ def fit_recognizers(
         recognizer.pixels, plan = pixels, replace(part, image_shape=plan.image_shape)
         recognizers.append(recognizer)
     return recognizers, plan
+
+
+def fit_twins(
+    recognizers: list[Recognizer],
+    samples: np.ndarray,
+    classes: np.ndarray,
+    plan: Plan,
+    stages: Stages,
+) -> list[Recognizer]:
+    """Recognizers for other samples. A network that can be carried over is, to keep its SCI."""
+    coders: list[Any] = [recognizer.coder for recognizer in recognizers]
+    carried, plan = isinstance(coders[0], TiedADMM), plan.narrowed(classes)
+    twins, _ = fit_recognizers(
+        samples, classes, replace(plan, coder="exact") if carried else plan, stages
+    )
+    for twin, coder in zip(twins, coders, strict=True) if carried else ():
+        twin.coder = learned.carry_over(coder, twin.gallery)
+    return twins
 
 
 def as_floats(rows: np.ndarray, device: torch.device) -> Tensor:

@@ -115,6 +115,13 @@ def train_on_folds(
     return encoder.requires_grad_().eval()
 
 
+def carry_over(encoder: TiedADMM, gallery: Gallery) -> Encoder:
+    """The network with the same learned numbers, for another gallery."""
+    twin = _network(gallery, encoder.alpha, encoder.depth, encoder.options["rho"])
+    twin.load_state_dict(dict(encoder.named_parameters()), strict=False)
+    return twin.eval()
+
+
 def mixtures(samples: Tensor, classes: Tensor, seed: int) -> Tensor:
     """The samples, and noisy blends within each class, to train a whole network on."""
     generator, count = torch.Generator().manual_seed(seed), max(0, MIXTURES - len(samples))

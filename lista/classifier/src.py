@@ -18,7 +18,7 @@ from lista.atomic import PathLike
 from lista.atoms import row_norms
 from lista.checks import ArrayLike
 from lista.classifier.blocks import guess_image_shape
-from lista.classifier.fitting import Plan, as_floats, fit_recognizers
+from lista.classifier.fitting import Plan, as_floats, fit_recognizers, fit_twins
 from lista.classifier.recognizer import Evidence, Recognizer, vote
 from lista.data.splits import hold_out
 from lista.encoders import Encoder
@@ -370,7 +370,7 @@ def _fit_and_probe(
         recognizers, plan = twins, _ = fit_recognizers(*kept, plan, stages)
     else:
         recognizers, plan = fit_recognizers(rows, classes, plan, stages)
-        twins, _ = fit_recognizers(*kept, plan.narrowed(kept[1]), stages.within("calibration"))
+        twins = fit_twins(recognizers, *kept, plan, stages.within("calibration"))
     if not held_out.any():
         raise InputError("false_reject_rate needs classes with more than one sample")
     return recognizers, plan, _score(twins, rows[held_out])[1]

@@ -83,7 +83,7 @@ def test_pipelines_grid_search_and_a_class_of_one():
 @pytest.mark.parametrize("coder", ["exact", "learned"])
 def test_strangers_are_rejected_at_about_the_wanted_rate(coder):
     images, labels = faces(12, 60)
-    images += 0.03 * np.random.default_rng(1).random(images.shape)  # or most have an SCI of 1
+    images += 0.15 * np.random.default_rng(1).random(images.shape)  # or most have an SCI of 1
     known, even = labels < 6, np.arange(720) % 2 == 0
     classifier = lista.SRC(coder, steps=10, false_reject_rate=0.2)
     found = classifier.fit(images[known & even], labels[known & even]).recognize(images[~even])

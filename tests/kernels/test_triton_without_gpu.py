@@ -10,7 +10,7 @@ triton = pytest.importorskip("triton", reason="torch installs Triton on Linux on
 def test_kernels_match_the_reference_in_the_interpreter():
     tests = Path(__file__).with_name("test_triton.py")
     report = python(
-        "-m", "pytest", "-qn0", "-p", "no:cacheprovider", tests, cwd=ROOT, TRITON_INTERPRET="1"
+        "-m", "pytest", "-q", "-n0", "-p", "no:cacheprovider", tests, cwd=ROOT, TRITON_INTERPRET="1"
     )
     assert " passed" in report and "skipped" not in report
 
