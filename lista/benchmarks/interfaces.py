@@ -40,7 +40,9 @@ def _timings(n_rows: int, n_atoms: int, n_features: int, device: torch.device) -
     }
     found = {name: best(call).seconds for name, call in calls.items()}
     found |= {"`SRC.fit`, learned": fitting.seconds, "`train_encoder`": training.seconds}
-    coding = best(peers.scikit_learn, few, atoms, ALPHA, "lasso_cd").seconds * len(x) / len(few)
+    double = few.astype(np.float64), atoms.astype(np.float64), ALPHA
+    routes = (best(peers.scikit_learn, *double, name) for name in ("lasso_cd", "lasso_lars"))
+    coding = min(route.seconds for route in routes) * len(x) / len(few)
     with warnings.catch_warnings(action="ignore"):
         peer = MiniBatchDictionaryLearning(n_atoms, alpha=ALPHA, fit_algorithm="cd", random_state=0)
         learning = once(peer.fit, x).seconds

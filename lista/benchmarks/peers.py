@@ -60,7 +60,7 @@ def spams(function: str, x: np.ndarray, *matrices: np.ndarray, **options: Any) -
 
 
 def scikit_learn(x: np.ndarray, atoms: np.ndarray, alpha: float, algorithm: str) -> np.ndarray:
-    jobs = torch.get_num_threads() if len(x) > 8 else None
+    jobs = torch.get_num_threads() if x.size * len(atoms) > 1e6 else None  # workers cost 0.1 s
     with warnings.catch_warnings(action="ignore"):
         return sparse_encode(x, atoms, algorithm=algorithm, alpha=alpha, max_iter=5000, n_jobs=jobs)
 

@@ -11,6 +11,7 @@ import numpy as np
 from lista.checks import LazyRows
 
 CHUNK_ENTRIES = 2**20
+WINDOW_BYTES = 2**25
 
 
 def chunks(n_rows: int, width: int) -> Iterator[slice]:
@@ -24,12 +25,20 @@ def mapped_rows(array: np.ndarray) -> LazyRows:
     while not isinstance(mapping, mmap.mmap):
         mapping = mapping.base
     width = int(np.prod(array.shape[1:]))
+    window = max(1, WINDOW_BYTES // (width * array.itemsize))
 
-    def read(rows: Any) -> np.ndarray:
+    def read_window(rows: Any) -> np.ndarray:
         copy = np.array(array[rows], order="C", subok=False).reshape(-1, width)
         if hasattr(mmap, "MADV_DONTNEED"):
             mapping.madvise(mmap.MADV_DONTNEED)
         return copy
+
+    def read(rows: Any) -> np.ndarray:
+        if isinstance(rows, slice):
+            return read_window(rows)
+        # The system maps megabytes around each row, so scattered ones would map the whole file.
+        ends = np.flatnonzero(np.diff(rows // window)) + 1
+        return np.concatenate([read_window(part) for part in np.split(rows, ends)])
 
     return LazyRows(read, len(array))
 

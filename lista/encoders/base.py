@@ -16,7 +16,7 @@ from lista.errors import InputError
 from lista.kernels.cpu.program import Program
 from lista.kernels.layers import Layers, Value, Weight
 from lista.problem import Problem
-from lista.solvers.driver import DEFAULT_TOL, solve
+from lista.solvers.driver import DEFAULT_TOL, slab_height, solve
 from lista.solvers.solution import Solution
 from lista.storage import Tensors
 
@@ -185,10 +185,15 @@ class Encoder(nn.Module):
     @torch.no_grad()
     def gap(self, x: ArrayLike) -> Tensor:
         """The duality gap of each row's learned code, over its objective."""
-        signals = self._prepare(x)
+        signals, codes = self._prepare(x), self(x)
         problem = self.problem(signals.device)
-        pair = (part.to(problem.atoms.device) for part in (signals, self(x)))
-        return problem.certify(*pair).gap.to(signals.dtype).to(signals.device)
+        device = problem.atoms.device
+        height = slab_height(problem, in_numba=False)
+        slabs = (part.reshape(-1, part.shape[-1]).split(height) for part in (signals, codes))
+        gaps = [
+            problem.certify(s.to(device), z.to(device)).gap for s, z in zip(*slabs, strict=True)
+        ]
+        return torch.cat(gaps).reshape(signals.shape[:-1]).to(signals.dtype).to(signals.device)
 
     @torch.no_grad()
     def refine(self, x: ArrayLike, tol: float = DEFAULT_TOL) -> Solution:

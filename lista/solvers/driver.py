@@ -153,6 +153,13 @@ def _check_batch(problem: Problem, signals: Rows, mask: Any, init: Any) -> Batch
     return Batch(signals, mask, init)
 
 
+def slab_height(problem: Problem, in_numba: bool) -> int:
+    """How many rows to work on at a time."""
+    entries = SLAB_ENTRIES if in_numba else CACHE_SLAB_ENTRIES
+    entries = entries if problem.atoms.device.type == "cpu" else GPU_SLAB_ENTRIES
+    return max(64, entries // max(problem.dictionary.shape))
+
+
 def _slabs(n_rows: int, height: int, progress: bool) -> Iterator[slice]:
     with progress_bar(progress, "teacher", n_rows, "row") as bar:
         for start in range(0, n_rows, height):
@@ -177,9 +184,7 @@ def solve_rows(
         out = np.zeros((n_rows, atoms.n_atoms), NUMPY_TYPES[dtype])
         return torch.from_numpy(out), teach_on_cpu(problem, batch, stopping, out)
 
-    entries = SLAB_ENTRIES if in_numba else CACHE_SLAB_ENTRIES
-    entries = entries if atoms.device.type == "cpu" else GPU_SLAB_ENTRIES
-    height = max(64, entries // max(atoms.n_atoms, atoms.n_features))
+    height = slab_height(problem, in_numba)
     gaps, rows = np.empty(n_rows), SparseRows(atoms.n_atoms, dtype)
     home = checks.device_of(batch.signals)
     dense = torch.empty((0 if sparse else n_rows, atoms.n_atoms), dtype=dtype, device=home)

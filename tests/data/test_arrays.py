@@ -4,6 +4,7 @@ import pytest
 import scipy.io
 
 from lista import InputError
+from lista.data import disk
 from lista.data.dataset import Reading
 from lista.data.files import read_files
 
@@ -70,3 +71,11 @@ def test_a_damaged_file_is_named(name, tmp_path):
     (tmp_path / name).write_bytes(b"not what it says")
     with pytest.raises(InputError, match=f"{name} is damaged"):
         read_files(tmp_path / name)
+
+
+def test_scattered_rows_come_back_in_the_order_asked(tmp_path, monkeypatch):
+    monkeypatch.setattr(disk, "WINDOW_BYTES", 80)
+    np.save(tmp_path / "x.npy", ROWS)
+    signals = read_files(tmp_path / "x.npy").signals
+    for rows in [0, 1, 4, 6], [6, 0, 0, 3], []:
+        np.testing.assert_equal(signals[np.array(rows, int)], ROWS[rows])
