@@ -45,7 +45,11 @@ def _peer(work: Workload, coders: list[tuple[type, Callable[..., Any]]]) -> tupl
     for dtype, coder in coders:
         seconds, codes = best(coder, work.x.astype(dtype), work.atoms.astype(dtype))
         found.append((seconds, _worst_gap(work, codes)))
-    return min(found, key=lambda pair: (max(pair[1], TOL), pair[0]))
+    return _better(*found)
+
+
+def _better(*results: tuple[float, float]) -> tuple[float, float]:
+    return min(results, key=lambda pair: (max(pair[1], TOL), pair[0]))
 
 
 def _spams(work: Workload, *dtypes: type) -> tuple[float, float]:
@@ -77,8 +81,8 @@ def _fista(work: Workload, device: torch.device) -> tuple[float, float]:
     return best(fista, x, steps).seconds if gap <= TOL else spent, gap
 
 
-def _rate(work: Workload, seconds: float, gap: float = 0.0, tol: float = TOL) -> str:
-    return figure(len(work.x) / seconds) + (f" (gap {gap:.1g})" if gap > tol else "")
+def _rate(work: Workload, seconds: float, gap: float = 0.0) -> str:
+    return figure(len(work.x) / seconds) + (f" (gap {gap:.1g})" if gap > TOL else "")
 
 
 def workloads(setting: Setting) -> Iterator[Table]:
@@ -87,7 +91,7 @@ def workloads(setting: Setting) -> Iterator[Table]:
         cases = (torch.float32, TOL), (torch.float64, TOL), (torch.float64, TIGHT_TOL)
         ours = [_ours(work, dtype, tol, setting.device) for dtype, tol in cases]
         double = _spams(work, np.float64)
-        loose = min(double, _spams(work, np.float32), key=lambda p: (max(p[1], TOL), p[0]))
+        loose = _better(double, _spams(work, np.float32))
         few = work._replace(x=work.x[: len(work.x) // (10 if len(work.x) > 5000 else 25)])
         some = work._replace(x=work.x[:1024]) if setting.device.type == "cpu" else work
         others = _rate(few, *_scikit_learn(few)), _rate(some, *_fista(some, setting.device))
@@ -134,7 +138,7 @@ def shapes(setting: Setting) -> Iterator[Table]:
 
 
 def _option_cases(work: Workload) -> Iterator[tuple[str, dict[str, Any], Any]]:
-    """A name, our options, and the same problem as a SPAMS call, if it has one."""
+    """A name, our options, and the same problem as a SPAMS call."""
     x, atoms, alpha, generator = work.x, work.atoms, work.alpha, np.random.default_rng(0)
     epsilon = 0.3 if alpha > 0.01 else 0.05
     epsilon *= float(np.linalg.norm(x[0]))

@@ -207,11 +207,11 @@ def fit_twins(
 ) -> list[Recognizer]:
     """Recognizers for other samples. A network that can be carried over is, to keep its SCI."""
     coders: list[Any] = [recognizer.coder for recognizer in recognizers]
-    carried, plan = isinstance(coders[0], TiedADMM), plan.narrowed(classes)
-    twins, _ = fit_recognizers(
-        samples, classes, replace(plan, coder="exact") if carried else plan, stages
-    )
-    for twin, coder in zip(twins, coders, strict=True) if carried else ():
+    plan = plan.narrowed(classes)
+    if not isinstance(coders[0], TiedADMM):
+        return fit_recognizers(samples, classes, plan, stages)[0]
+    twins, _ = fit_recognizers(samples, classes, replace(plan, coder="exact"), stages)
+    for twin, coder in zip(twins, coders, strict=True):
         twin.coder = learned.carry_over(coder, twin.gallery)
     return twins
 

@@ -187,11 +187,12 @@ class SRC(ClassifierMixin, BaseEstimator):
     def predict(self, X: ArrayLike) -> np.ndarray:
         """The best class of each row. A zero row is refused, unless a training sample was zero."""
         rows = self._queries(X, allow_zero=True)
+        seen = rows.any(1)
+        if not seen.all() and self.samples_.any(1).all():
+            raise _zero_row(seen)
         classes = _score(self.recognizers_, rows)[0].argmax(1)
-        if not (seen := rows.any(1)).all():
-            if not len(blanks := self.sample_classes_[~self.samples_.any(1)]):
-                raise _zero_row(seen)
-            classes[~seen] = np.bincount(blanks).argmax()
+        if not seen.all():
+            classes[~seen] = np.bincount(self.sample_classes_[~self.samples_.any(1)]).argmax()
         return self.classes_[classes]
 
     def recognize(self, X: ArrayLike) -> Recognition:
