@@ -2,11 +2,13 @@
 
 import contextlib
 import hashlib
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core import event
 
 Kernel = Callable[..., Any]
 
@@ -15,6 +17,24 @@ ENABLED = not numba.config.DISABLE_JIT
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
 _DIGEST = hashlib.sha256(_SOURCES).hexdigest()[:10]
 _INTERNAL = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
+
+
+class _CompileNotice(event.Listener):
+    """numba reports a compilation only when its cache lacks the kernel."""
+
+    def on_start(self, compilation: Any) -> None:
+        function = compilation.data["dispatcher"].py_func
+        if function.__qualname__.endswith(_DIGEST):
+            logging.getLogger("lista").warning(
+                "Compiling the CPU kernel `%s` for its first use; this can take half a minute.",
+                function.__name__.lstrip("_"),
+            )
+
+    def on_end(self, compilation: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())
 
 
 def kernel(function: Kernel) -> Any:
