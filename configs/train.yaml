@@ -43,6 +43,7 @@ training:
   max_rows: 200000 # drawn at random; null takes every row
 
 classifier:
+  coder: learned # or exact, which trains no network
   features: null
   n_components: null
   robust: false

@@ -138,6 +138,10 @@ if hasattr(os, "register_at_fork"):
 
 def cached_atoms(dictionary: checks.ArrayLike, l2: float, device: torch.device) -> Atoms:
     """The `Atoms` of a dictionary, found by its content, so that no edit can go unnoticed."""
+    if isinstance(dictionary, Atoms):
+        if (dictionary.l2, dictionary.device) == (l2, device):
+            return dictionary
+        dictionary = dictionary.dictionary
     matrix = checks.as_matrix(dictionary, "dictionary", "n_atoms, n_features")
     is_tensor = isinstance(matrix, Tensor)
     key = (is_tensor, matrix.shape, matrix.dtype, checks.device_of(matrix), l2, device)

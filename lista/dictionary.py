@@ -79,7 +79,7 @@ def learn_dictionary(
     names = "atoms", "code_moments", "cross_moments"
     atoms, code_moments, cross_moments = (state[name].to(device, torch.float32) for name in names)
 
-    shown = progress_bar(progress, "dictionary", steps, "step", state["step"])
+    shown = progress_bar(progress, "learning the dictionary", steps, "step", state["step"])
     with (
         torch.no_grad(),
         torch.autocast(device.type, enabled=False),

@@ -87,6 +87,11 @@ class Problem(NamedTuple):
         pull = self.pull(signals.double() @ self.dictionary.T)
         return (pull if self.weights is None else pull / self.weights).amax(-1)
 
+    def typical_rho(self, signals: Tensor) -> float:
+        """The ridge, on unit atoms, at which ADMM codes such signals soonest."""
+        depth = (self.largest_useful_alpha(signals) / self.alpha).clamp(1, 1e30)
+        return float(warm_start.penalty(depth.mean()))
+
     def certify(
         self,
         signals: Tensor,

@@ -15,7 +15,7 @@ from torch import Tensor
 from lista.atomic import PathLike, write_atomically
 from lista.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 Tensors = dict[str, Tensor]
 
 

@@ -1,33 +1,37 @@
 """Build the recognizers for a set of labelled samples."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from lista import checks
-from lista.atoms import Atoms
 from lista.classifier import learned, selection
 from lista.classifier.blocks import block_pixels
 from lista.classifier.gallery import Gallery
-from lista.classifier.recognizer import Recognizer
+from lista.classifier.recognizer import Coder, Recognizer
 from lista.classifier.robust import RobustCoder
-from lista.classifier.robust_training import train_robust_coder
+from lista.classifier.robust_training import damaged_copies, train_robust_coder
+from lista.classifier.trust import Trial, find_referral
 from lista.data.features import FEATURES, SUPERVISED, fit_features, whitening
 from lista.data.preprocessing import Preprocessing
+from lista.data.splits import hold_out
 from lista.dictionary import learn_dictionary
-from lista.encoders.tied_admm import TiedADMM
 from lista.errors import InputError
-from lista.problem import Problem
+from lista.progress import progress_bar
 from lista.storage import Tensors
 from lista.training.stages import Stages
 from lista.training.train import DEFAULT_ARCH, DEFAULT_DEPTH, Recipe
 
+CODERS = ("exact", "learned")
 CLASS_DICTIONARY_ALPHA, CLASS_DICTIONARY_STEPS = 0.1, 40
+GALLERY_ARCH, GALLERY_DEPTH = "tied_admm", 4  # by default, where the atoms are the samples
+FOLDS, MAX_HELD_OUT, DAMAGED_QUERIES = 5, 1200, 200
+SPARE_SHARE, MAX_SPARE = 0.1, 1000
 
 
 @dataclass(frozen=True)
@@ -49,11 +53,12 @@ class Plan:
     steps: int | None
     seed: int
     device: torch.device
-    training: dict[str, Any] = field(default_factory=dict)  # more for the `Recipe` of `arch`
+    calibrates: bool  # whether the SCI of held-out samples is wanted
+    training: dict[str, Any] = field(default_factory=dict)  # more for the `Recipe`
     whitening: float = 0.0
 
     def __post_init__(self) -> None:
-        checks.choice(self.coder, "coder", ("exact", "learned"))
+        checks.choice(self.coder, "coder", CODERS)
         for name in "alpha", "epsilon":
             if (value := getattr(self, name)) is not None and checks.number(
                 value, name, zero=name == "epsilon"
@@ -81,11 +86,12 @@ class Plan:
         if self.arch is not None:
             self.recipe()
 
-    def recipe(self) -> Recipe:
-        depth = DEFAULT_DEPTH if self.depth is None else self.depth
-        return Recipe(
-            self.arch or DEFAULT_ARCH, depth, steps=self.steps, seed=self.seed, **self.training
-        )
+    def recipe(self, compressed: bool = False) -> Recipe:
+        arch, depth = self.arch or DEFAULT_ARCH, DEFAULT_DEPTH
+        if self.arch is None and not compressed:
+            arch, depth = GALLERY_ARCH, GALLERY_DEPTH
+        depth = depth if self.depth is None else self.depth
+        return Recipe(arch, depth, steps=self.steps, seed=self.seed, **self.training)
 
     def compresses(self, n_samples: int) -> bool:
         return self.max_atoms is not None and n_samples > self.max_atoms
@@ -98,23 +104,30 @@ class Plan:
         return replace(self, n_components=max(1, min(self.n_components, most)))
 
 
-def _class_dictionaries(signals: Tensor, classes: Tensor, plan: Plan) -> Tensors:
+class Fitted(NamedTuple):
+    recognizers: list[Recognizer]  # one, or one a block
+    plan: Plan  # with its choices made
+    sci: Tensor | None  # of held-out samples
+
+
+def _class_dictionaries(signals: Tensor, classes: Tensor, plan: Plan, stages: Stages) -> Tensors:
     """An equal share of `max_atoms` for each class; one with few samples keeps them as they are."""
     assert plan.max_atoms is not None
     parts = signals.split(classes.bincount().tolist())
     share = max(1, plan.max_atoms // len(parts))
     options: dict[str, Any] = {"steps": CLASS_DICTIONARY_STEPS, "seed": plan.seed}
-    atoms = [
-        learn_dictionary(part, share, CLASS_DICTIONARY_ALPHA, **options)
-        if len(part) > share and part.any()
-        else part[:share]
-        for part in parts
-    ]
+    atoms = []
+    with progress_bar(stages.progress, "learning each class's atoms", len(parts), "class") as bar:
+        for part in parts:
+            if len(part) > share and part.any():
+                part = learn_dictionary(part, share, CLASS_DICTIONARY_ALPHA, **options)
+            atoms.append(part[:share])
+            bar.update()
     sizes = torch.tensor([len(part) for part in atoms])
     return {"atoms": torch.cat(atoms), "classes": torch.arange(len(parts)).repeat_interleave(sizes)}
 
 
-def _features(samples: Tensor, classes: Tensor, plan: Plan) -> Tensors:
+def _features(samples: Tensor, classes: Tensor, plan: Plan, progress: bool) -> Tensors:
     """The projection, if any, with the alpha and whitening that were chosen along with it."""
 
     def fitted(rows: Tensor | slice, plan: Plan) -> tuple[Tensors, Tensor]:
@@ -137,7 +150,7 @@ def _features(samples: Tensor, classes: Tensor, plan: Plan) -> Tensors:
         )
         # Features that saw a sample's label would make it look easy under every alpha.
         alpha, strength = selection.choose(
-            gallery, plan.seed, tall, refit if plan.features in SUPERVISED else None
+            gallery, plan.seed, tall, refit if plan.features in SUPERVISED else None, progress
         )
     if strength:
         matrix = whitening(signals, strength)
@@ -145,75 +158,121 @@ def _features(samples: Tensor, classes: Tensor, plan: Plan) -> Tensors:
     return found | {"choice": torch.tensor([alpha or math.nan, strength], dtype=torch.float64)}
 
 
-def _fit_one(
-    samples: Tensor, classes: Tensor, plan: Plan, stages: Stages
-) -> tuple[Recognizer, Plan]:
-    found = stages.once("features", lambda: _features(samples, classes, plan))
+def _untrained(
+    samples: Tensor, classes: Tensor, found: Tensors, n_features: int | None = None
+) -> Recognizer:
+    """Features and a gallery, with zero features added up to `n_features`."""
+    projection = found.get("projection")
+    if projection is not None and n_features is not None:
+        projection = torch.nn.functional.pad(projection, (0, n_features - projection.shape[1]))
+    preprocessing = Preprocessing(samples.shape[1], projection, norm="unit").to(samples.device)
+    return Recognizer(
+        preprocessing, Gallery(preprocessing(samples), classes, int(classes[-1]) + 1), {}
+    )
+
+
+def _folds(whole: Recognizer, samples: Tensor, plan: Plan, most_rows: int) -> list[Trial]:
+    """The fit as it would be without each of a few folds, with that fold's samples."""
+    classes, trials = whole.gallery.classes, []
+    masks = whole.gallery.folds(max(FOLDS, math.ceil(len(samples) / MAX_HELD_OUT)), plan.seed)
+    wanted = max(1, round(most_rows / int(masks[0].sum()))) if masks else 0
+    for mask in masks[:wanted]:
+        # Features that saw a sample would make it look easier than a query is.
+        rest = samples[~mask], classes[~mask]
+        found = _features(*rest, plan.narrowed(rest[1].numpy()), False)
+        twin = _untrained(samples, classes, found, whole.preprocessing.n_features)
+        twin.gallery = twin.gallery.without(mask)
+        trials.append(Trial(twin, samples[mask]))
+    return trials
+
+
+def _train(
+    whole: Recognizer,
+    samples: Tensor,
+    classes: Tensor,
+    folds: list[Trial],
+    plan: Plan,
+    stages: Stages,
+) -> Callable[[Gallery], Coder]:
+    """The coder for the whole gallery, and for each fold's. One network is trained, at most."""
+    gallery, shape = whole.gallery, plan.image_shape
+    if plan.robust and plan.coder == "exact":
+        return lambda gallery: RobustCoder.create(gallery.atoms, shape, plan.reweight)
+    if plan.robust:
+        length = plan.depth, plan.steps, plan.seed, stages
+        return train_robust_coder(gallery, shape, plan.reweight, *length)
+    if plan.coder == "exact":
+        program = (
+            {"alpha": plan.alpha} if plan.epsilon is None else {"epsilon": float(plan.epsilon)}
+        )
+        return lambda gallery: program
+    assert plan.alpha is not None
+    if plan.compresses(len(samples)):
+        problem, recipe = gallery.problem(plan.alpha), plan.recipe(compressed=True)
+        blends = learned.mixtures(whole.preprocessing(samples).float(), classes, plan.seed)
+        encoder = recipe.train(problem, recipe.examples(problem, blends, stages), stages)
+        return lambda gallery: encoder
+    pairs = [(twin.gallery, twin.preprocessing(rows).float()) for twin, rows in folds]
+    if not pairs:  # no class has a second sample, so strangers have to do
+        mask = torch.arange(len(samples)) % FOLDS == 0
+        pairs = [(gallery.without(mask), gallery.atoms[mask])]
+    return learned.train_on_folds(pairs, plan.alpha, plan.recipe(), stages)
+
+
+def _fit_one(samples: Tensor, classes: Tensor, plan: Plan, stages: Stages) -> Fitted:
+    learns, spare = plan.coder == "learned", samples[:0]
+    if plan.compresses(len(samples)) and (learns or plan.calibrates):
+        # Learned atoms hardly miss a few samples, so the real fit can be tried on those.
+        share = min(SPARE_SHARE, MAX_SPARE / len(samples))
+        mask = torch.from_numpy(hold_out(classes.numpy(), max(share, 1 / len(samples)), plan.seed))
+        samples, classes, spare = samples[~mask], classes[~mask], samples[mask]
+    found = stages.once("features", lambda: _features(samples, classes, plan, stages.progress))
     alpha, strength = found["choice"].tolist()
     plan = replace(plan, alpha=None if math.isnan(alpha) else alpha, whitening=strength)
-    preprocessing = Preprocessing(samples.shape[1], found.get("projection"), norm="unit").to(
-        plan.device
-    )
-    signals, n_classes = preprocessing(samples).float(), int(classes[-1]) + 1
-    gallery = Gallery(signals, classes, n_classes)
-    if compressed := plan.compresses(len(signals)):
-        found = stages.once("gallery", lambda: _class_dictionaries(signals, classes, plan))
-        gallery = Gallery(found["atoms"].to(plan.device), found["classes"], n_classes)
+    whole, trials = _untrained(samples, classes, found), []
+    if plan.compresses(len(samples)):
+        signals, n_classes = whole.gallery.atoms, whole.gallery.n_classes
+        found = stages.once("gallery", lambda: _class_dictionaries(signals, classes, plan, stages))
+        whole.gallery = Gallery(found["atoms"].to(plan.device), found["classes"], n_classes)
+        trials = [Trial(whole, spare)] if len(spare) else []
+    elif learns or plan.calibrates:
+        trials = _folds(whole, samples, plan, MAX_HELD_OUT * (learns and not plan.robust))
 
-    coder: Any = {"alpha": alpha} if plan.epsilon is None else {"epsilon": float(plan.epsilon)}
-    length = plan.depth, plan.steps, plan.seed, stages
-    if plan.robust and plan.coder == "exact":
-        coder = RobustCoder.create(gallery.atoms, plan.image_shape, plan.reweight)
-    elif plan.robust:
-        coder = train_robust_coder(gallery, plan.image_shape, plan.reweight, *length)
-    elif plan.coder == "learned" and plan.arch is None and not compressed:
-        coder = learned.train_on_folds(gallery, alpha, *length)
-    elif plan.coder == "learned":
-        problem, recipe = Problem(Atoms(gallery.atoms), alpha), plan.recipe()
-        examples = recipe.examples(problem, learned.mixtures(signals, classes, plan.seed), stages)
-        coder = recipe.train(problem, examples, stages.hooks("encoder"))
-    return Recognizer(preprocessing, gallery, coder), plan
+    coder_for, twins = _train(whole, samples, classes, trials, plan, stages), [t[0] for t in trials]
+    for recognizer in {whole, *twins}:
+        recognizer.coder = coder_for(recognizer.gallery)
+    if learns:
+        tests = trials
+        if plan.robust:
+            damage = DAMAGED_QUERIES, plan.image_shape, plan.seed + 1
+            tests = [Trial(twin, damaged_copies(rows, *damage)[1]) for twin, rows in trials]
+        referral = find_referral(tests)
+        for recognizer in whole, *twins:
+            recognizer.referral = referral
+    if not plan.calibrates:
+        return Fitted([whole], plan, None)
+    if not trials:
+        raise InputError("false_reject_rate needs classes with more than one sample")
+    return Fitted([whole], plan, torch.cat([twin.examine(rows).sci for twin, rows in trials]))
 
 
-def fit_recognizers(
-    samples: np.ndarray, classes: np.ndarray, plan: Plan, stages: Stages
-) -> tuple[list[Recognizer], Plan]:
-    """One recognizer, or one a block; and the plan with its choices made.
-
-    `classes` numbers the samples' classes from 0. Atoms are in order of class, then of sample.
-    """
+def fit_recognizers(samples: np.ndarray, classes: np.ndarray, plan: Plan, stages: Stages) -> Fitted:
+    """`classes` numbers the samples' classes from 0. Atoms are in order of class, then sample."""
     order = classes.argsort(stable=True)
     rows, sorted_classes = as_floats(samples[order], plan.device), torch.from_numpy(classes[order])
     if plan.blocks is None:
-        recognizer, plan = _fit_one(rows, sorted_classes, plan, stages)
-        return [recognizer], plan
-    recognizers = []
+        return _fit_one(rows, sorted_classes, plan, stages)
+    recognizers, sci = [], []
     for number, places in enumerate(block_pixels(plan.image_shape, plan.blocks)):
         pixels, part = torch.from_numpy(places.flatten()), replace(plan, image_shape=places.shape)
-        recognizer, part = _fit_one(
-            rows[:, pixels], sorted_classes, part, stages.within(f"block{number}")
+        block = _fit_one(rows[:, pixels], sorted_classes, part, stages.within(f"block{number}"))
+        block.recognizers[0].pixels, plan = (
+            pixels,
+            replace(block.plan, image_shape=plan.image_shape),
         )
-        recognizer.pixels, plan = pixels, replace(part, image_shape=plan.image_shape)
-        recognizers.append(recognizer)
-    return recognizers, plan
-
-
-def fit_twins(
-    recognizers: list[Recognizer],
-    samples: np.ndarray,
-    classes: np.ndarray,
-    plan: Plan,
-    stages: Stages,
-) -> list[Recognizer]:
-    """Recognizers for other samples. A network that can be carried over is, to keep its SCI."""
-    coders: list[Any] = [recognizer.coder for recognizer in recognizers]
-    plan = plan.narrowed(classes)
-    if not isinstance(coders[0], TiedADMM):
-        return fit_recognizers(samples, classes, plan, stages)[0]
-    twins, _ = fit_recognizers(samples, classes, replace(plan, coder="exact"), stages)
-    for twin, coder in zip(twins, coders, strict=True):
-        twin.coder = learned.carry_over(coder, twin.gallery)
-    return twins
+        recognizers += block.recognizers
+        sci += [] if block.sci is None else [block.sci]
+    return Fitted(recognizers, plan, torch.stack(sci).mean(0) if sci else None)
 
 
 def as_floats(rows: np.ndarray, device: torch.device) -> Tensor:

@@ -1,11 +1,13 @@
 """Atoms grouped by class, and how well each class explains a code."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from lista.atoms import Atoms
 from lista.checks import to_numpy
 from lista.errors import InputError
 from lista.kernels import reference
@@ -13,6 +15,7 @@ from lista.kernels.cpu import classes as class_kernels
 from lista.kernels.cpu import jit
 from lista.kernels.cpu.arrays import pad
 from lista.kernels.cpu.threads import run_chunks
+from lista.problem import Problem
 
 
 class Gallery:
@@ -28,6 +31,17 @@ class Gallery:
     @cached_property
     def _padded(self) -> np.ndarray:
         return pad(self.atoms.numpy(), np.float32)
+
+    @cached_property
+    def prepared(self) -> Atoms:
+        """The atoms with the solvers' set-up, which lasts as long as the gallery."""
+        return Atoms(self.atoms)
+
+    def problem(self, alpha: float) -> Problem:
+        return Problem(self.prepared, alpha)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("atoms", "classes", "n_classes", "starts")}
 
     def measure(self, signals: Tensor, codes: Tensor) -> tuple[Tensor, Tensor]:
         """Each class's residual norm, (n_rows, n_classes), and each row's SCI.

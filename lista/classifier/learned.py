@@ -1,125 +1,148 @@
 """Train SRC's encoder from the gallery alone.
 
 A gallery image codes as itself, which teaches nothing about queries. So each is coded by the
-gallery without its fold, and the networks for all folds share the few numbers that ADMM has for a
-layer. The network for the whole gallery takes those numbers over.
+gallery without its fold, and the networks for all folds share a few numbers, which the network for
+the whole gallery takes over. Whole matrices would only learn these few queries by heart.
 """
+
+import itertools
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lista.atoms import Atoms, unit_rows
+from lista.atoms import unit_rows
 from lista.classifier.gallery import Gallery
 from lista.encoders import Encoder
-from lista.encoders.tied_admm import TiedADMM
-from lista.problem import Problem
-from lista.training.examples import Examples, Loss
+from lista.storage import Tensors
+from lista.training.examples import Examples, Loss, objective_loss
 from lista.training.loop import Schedule, fit, mean_loss, training_context
 from lista.training.stages import Stages
+from lista.training.train import TUNING_STEPS, Recipe
 
-DEPTH, STEPS, BATCH_SIZE = 4, 200, 96
-FOLDS, MAX_QUERIES = 5, 1200
 SHARPNESS = 8.0  # turns logarithms of squared class residuals into logits
-CODE_WEIGHT = 0.1  # the power on the code error, which keeps SCI meaningful
+CODE_WEIGHT = 0.5  # the power on the code error
+GRAM_ATOMS = 128  # small classes share one Gram matrix of about this size
 MIXTURES = 20_000
 
 
 class Folds(nn.Module):
-    """The networks for the folds, as one model. A signal's last entry is the number of its fold."""
+    """The networks for the folds, as one model. A signal's last entry is the number of its fold.
 
-    arch = TiedADMM.arch
+    They share the architecture's `portable` numbers or, if it has none, a factor on each tensor.
+    """
 
-    def __init__(self, galleries: list[Gallery], alpha: float, depth: int, rho: float) -> None:
+    def __init__(self, encoders: list[Encoder]) -> None:
         super().__init__()
         # A plain list: only the shared numbers are this module's parameters.
-        self.encoders = [_network(gallery, alpha, depth, rho) for gallery in galleries]
-        for name, parameter in self.encoders[0].named_parameters():
-            self.register_parameter(name, nn.Parameter(parameter.clone()))
-        for encoder in self.encoders:
-            self.lend(encoder)
+        self.encoders = [encoder.requires_grad_(False) for encoder in encoders]
+        self.arch, self.portable = encoders[0].arch, encoders[0].portable
+        for name, start in encoders[0].named_parameters():
+            if not self.portable:
+                self.register_parameter(name, nn.Parameter(start.new_zeros(())))
+            elif name in self.portable:
+                self.register_parameter(name, nn.Parameter(start.clone()))
 
-    def lend(self, encoder: Encoder) -> None:
-        for name, parameter in self.named_parameters():
-            setattr(encoder, name, parameter)
+    def weights_for(self, encoder: Encoder) -> Tensors:
+        return {
+            name: shared if self.portable else shared.exp() * getattr(encoder, name)
+            for name, shared in self.named_parameters()
+        }
 
     def step_sizes(self) -> dict[str, float]:
-        return self.encoders[0].step_sizes()
+        sizes = self.encoders[0].step_sizes()
+        return sizes if self.portable else dict.fromkeys(sizes, 0.01)
 
     def forward(self, signals: Tensor) -> Tensor:
         codes = signals.new_zeros(len(signals), len(self.encoders[0].dictionary))
         for number, encoder in enumerate(self.encoders):
-            rows = signals[:, -1] == number
-            codes[rows] = encoder(signals[rows, :-1])
+            rows, weights = signals[:, -1] == number, self.weights_for(encoder)
+            codes[rows] = torch.func.functional_call(encoder, weights, signals[rows, :-1])
         return codes
 
 
-def _network(gallery: Gallery, alpha: float, depth: int, rho: float) -> Encoder:
-    encoder = TiedADMM(gallery.atoms, alpha, depth, rho=rho, signal_scale=1.0)
-    return encoder.requires_grad_(False).to(gallery.atoms.device)
-
-
-def _class_loss(gallery: Gallery) -> Loss:
-    """Cross-entropy on class residuals, times a small power of the code error."""
+def _teacher_loss(gallery: Gallery) -> Loss:
+    """A power of the code error, times how far the class residuals are from the teacher's."""
     atoms, classes = gallery.atoms, gallery.classes.to(gallery.atoms.device)
-    sizes = np.diff(gallery.starts).tolist()
-    grams = [part @ part.T for part in atoms.split(sizes)]
+    cuts = gallery.starts[gallery.starts.searchsorted(np.arange(0, len(atoms), GRAM_ATOMS))]
+    parts = [slice(*ends) for ends in itertools.pairwise(np.unique([*cuts, len(atoms)]))]
+    grams = [atoms[p] @ atoms[p].T * (classes[p, None] == classes[p]) for p in parts]
+
+    def beliefs(correlations: Tensor, codes: Tensor) -> Tensor:
+        pieces = codes.split([len(gram) for gram in grams], 1)
+        fitted = torch.cat([piece @ gram for piece, gram in zip(pieces, grams, strict=True)], 1)
+        ones, gains = codes.new_ones(len(codes), gallery.n_classes), fitted - 2 * correlations
+        squared = ones.index_add(1, classes, codes * gains).clamp(min=1e-6)
+        return (-SHARPNESS * squared.log()).log_softmax(1)
 
     def loss(signals: Tensor, codes: Tensor, targets: Tensor | None) -> Tensor:
         assert targets is not None
-        parts = zip(codes.split(sizes, 1), grams, strict=True)
-        fitted = torch.cat([part @ gram for part, gram in parts], 1)
-        gains = codes * (fitted - 2 * signals[:, :-1] @ atoms.T)
-        squared = codes.new_ones(len(codes), gallery.n_classes).index_add(1, classes, gains)
-        logits = -SHARPNESS * squared.clamp(min=1e-6).log()
-        errors = nn.functional.cross_entropy(logits, targets[:, -1].long(), reduction="none")
-        distance = (codes - targets[:, :-1]).square().sum(1).mean() + 1e-12
+        ours, wanted = (beliefs(signals @ atoms.T, part) for part in (codes, targets))
+        errors = nn.functional.kl_div(ours, wanted, reduction="none", log_target=True).sum(1)
+        distance = (codes - targets).square().sum(1).mean() + 1e-12
         return (1 + errors) * distance**CODE_WEIGHT
 
     return loss
 
 
+def _by_fold(losses: list[Loss]) -> Loss:
+    def loss(signals: Tensor, codes: Tensor, targets: Tensor | None) -> Tensor:
+        found = codes.new_zeros(len(codes))
+        for number, own in enumerate(losses):
+            rows = signals[:, -1] == number
+            wanted = None if targets is None else targets[rows]
+            found[rows] = own(signals[rows, :-1], codes[rows], wanted).to(found.dtype)
+        return found
+
+    return loss
+
+
 def train_on_folds(
-    gallery: Gallery, alpha: float, depth: int | None, steps: int | None, seed: int, stages: Stages
-) -> Encoder:
-    depth, device = DEPTH if depth is None else depth, gallery.atoms.device
-    problem = Problem(Atoms(gallery.atoms), alpha)
-    rhos = [candidate["rho"] for candidate in TiedADMM.candidates(problem, gallery.atoms[:256])]
-    masks = gallery.folds(FOLDS, seed)
-    if not masks:
-        return _network(gallery, alpha, depth, rhos[3]).requires_grad_().eval()
-    masks = masks[: max(1, round(MAX_QUERIES / int(masks[0].sum())))]
-    galleries, signals, targets = [gallery.without(mask) for mask in masks], [], []
-    for number, (mask, rest) in enumerate(zip(masks, galleries, strict=True)):
-        queries = gallery.atoms[mask].cpu()
-        labelled = stages.label(Problem(Atoms(rest.atoms), alpha), queries)
-        queries, codes = labelled.batch(slice(None), queries.device)
+    folds: list[tuple[Gallery, Tensor]], alpha: float, recipe: Recipe, stages: Stages
+) -> Callable[[Gallery], Encoder]:
+    """From galleries and queries that are not in them, to a network for any like gallery."""
+    problems, tied = [gallery.problem(alpha) for gallery, _ in folds], recipe.tied()
+    signals, targets, losses = [], [], []
+    for number, (problem, (gallery, queries)) in enumerate(zip(problems, folds, strict=True)):
+        labelled = stages.label(problem, queries.cpu())
+        queries, codes = labelled.batch(slice(None), torch.device("cpu"))
         assert codes is not None
         signals.append(nn.functional.pad(queries, (0, 1), value=number))
-        targets.append(torch.cat([codes, gallery.classes[mask][labelled.rows, None]], 1))
+        targets.append(codes)
+        by_teacher = recipe.target == "teacher"
+        losses.append(_teacher_loss(gallery) if by_teacher else objective_loss(problem, 1.0))
     examples = Examples(torch.cat(signals), torch.cat(targets), np.arange(sum(map(len, signals))))
 
-    with training_context(device):
-        loss, first = _class_loss(gallery), examples._replace(rows=np.arange(len(signals[0])))
-        hooks = stages.hooks("encoder")
-        rho = min(
-            rhos[1::2], key=lambda r: mean_loss(Folds(galleries[:1], alpha, depth, r), first, loss)
+    with training_context(problems[0].atoms.device):
+        hooks, first = stages.hooks("folds", "training"), np.arange(len(signals[0]))
+        sample = examples._replace(rows=first[:: 1 + len(first) // 256])
+        start = min(
+            tied.candidates(problems[0], folds[0][1]),
+            key=lambda candidate: mean_loss(
+                Folds([tied.build(problems[0], candidate, 1.0)]), sample, _by_fold(losses[:1])
+            ),
         )
-        rho = hooks.ranks.agree(rho)
-        model = Folds(galleries, alpha, depth, rho)
-        schedule = Schedule(STEPS if steps is None else steps, BATCH_SIZE, seed)
+        start = hooks.ranks.agree(start)
+        model = Folds([tied.build(problem, start, 1.0) for problem in problems])
+        model.arch = recipe.architecture.arch
+        steps = TUNING_STEPS if recipe.steps is None else recipe.steps
+        schedule = Schedule(steps, recipe.batch_size, recipe.seed)
         # Some forty numbers cannot overfit, so every query both trains and validates.
-        fit(model, examples, examples, loss, schedule, hooks)
-        encoder = _network(gallery, alpha, depth, rho)
-        model.lend(encoder)
-    return encoder.requires_grad_().eval()
+        fit(model, examples, examples, _by_fold(losses), schedule, hooks)
 
+    def network_for(gallery: Gallery) -> Encoder:
+        problem = gallery.problem(alpha)
+        with training_context(problem.atoms.device):
+            encoder = tied.build(problem, start, 1.0)
+            encoder.load_state_dict(model.weights_for(encoder), strict=False)
+            if tied is not recipe:
+                (options,) = recipe.candidates(problem, gallery.atoms)
+                tuned, encoder = encoder, recipe.build(problem, options, 1.0)
+                encoder.adopt(tuned)
+        return encoder.eval()
 
-def carry_over(encoder: TiedADMM, gallery: Gallery) -> Encoder:
-    """The network with the same learned numbers, for another gallery."""
-    twin = _network(gallery, encoder.alpha, encoder.depth, encoder.options["rho"])
-    twin.load_state_dict(dict(encoder.named_parameters()), strict=False)
-    return twin.eval()
+    return network_for
 
 
 def mixtures(samples: Tensor, classes: Tensor, seed: int) -> Tensor:

@@ -99,12 +99,11 @@ def confusion(truth: np.ndarray, predicted: np.ndarray) -> Figure:
     return figure
 
 
-def rejection_roc(enrolled: np.ndarray, sci: dict[str, np.ndarray]) -> Figure:
+def rejection_roc(enrolled: np.ndarray, sci: np.ndarray) -> Figure:
     figure = Figure(figsize=(5, 5), layout="constrained")
     axes = figure.subplots()
-    for name, values in sci.items():
-        strangers, known, _ = roc_curve(enrolled, values)
-        axes.plot(strangers, known, label=f"{name}: area {auc(strangers, known):.3f}")
+    strangers, known, _ = roc_curve(enrolled, sci)
+    axes.plot(strangers, known, label=f"exact SRC: area {auc(strangers, known):.3f}")
     axes.set(xlabel="strangers accepted", ylabel="enrolled accepted", title="Rejection by SCI")
     axes.legend(loc="lower right")
     return figure

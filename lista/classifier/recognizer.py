@@ -1,5 +1,6 @@
 """A fitted classifier in torch: features, a gallery and a coder, for an image or each block."""
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
@@ -14,56 +15,100 @@ from lista.errors import InputError
 from lista.solvers.driver import solve
 from lista.storage import Tensors
 
+Coder = Encoder | RobustCoder | dict[str, Any]
+
 
 class Evidence(NamedTuple):
     signals: Tensor  # unit features; with a robust coder, what the code makes of them
     codes: Tensor
     residuals: Tensor
     sci: Tensor
+    referred: Tensor  # whether a learned coder left the row to the teacher
+
+
+class Referral(NamedTuple):
+    """A query goes from a learned coder to the teacher unless its margin is over `margin`."""
+
+    margin: float
+    share: float  # of the held-out queries that did
+
+    @classmethod
+    def everything(cls) -> "Referral":
+        return cls(1.0, 1.0)
+
+
+def margins(evidence: Evidence, classes: Tensor | None = None) -> Tensor:
+    """How far a class's residual, by default the best one's, is under all others: from 0 to 1.
+
+    The empty code competes too, so a code that has diverged has no margin.
+    """
+    residuals = evidence.residuals
+    chosen = (residuals.argmin(1) if classes is None else classes)[:, None]
+    rival = residuals.scatter(1, chosen, evidence.signals.norm(dim=1, keepdim=True)).amin(1)
+    return (1 - residuals.gather(1, chosen)[:, 0] / rival).nan_to_num(0).clamp(min=0)
 
 
 class Recognizer:
-    """`coder` is a network, or the arguments for `lista.solve`; `pixels` picks out a block."""
+    """`coder` is a network, or the arguments for `lista.solve`; `pixels` picks out a block.
+
+    Without a `referral`, the coder answers every query.
+    """
 
     def __init__(
         self,
         preprocessing: Preprocessing,
         gallery: Gallery,
-        coder: Encoder | RobustCoder | dict[str, float],
+        coder: Coder,
         pixels: Tensor | None = None,
+        referral: Referral | None = None,
     ) -> None:
         self.preprocessing, self.gallery = preprocessing, gallery
-        self.coder, self.pixels = coder, pixels
+        self.coder, self.pixels, self.referral = coder, pixels, referral
         if gallery.atoms.shape[1] != preprocessing.n_features:
             raise InputError("the gallery does not fit the features")
 
     @torch.no_grad()
     def examine(self, rows: Tensor) -> Evidence:
         rows = rows if self.pixels is None else rows[:, self.pixels]
-        signals, atoms = self.preprocessing(rows).float(), self.gallery.atoms
-        if isinstance(self.coder, dict):
-            arguments: dict[str, Any] = self.coder
-            codes = solve(signals.double(), atoms, **arguments).codes.float()
+        signals = self.preprocessing(rows).float()
+        if self.referral == Referral.everything():
+            return self._code(signals, self._teacher)
+        evidence = self._code(signals, self.coder)
+        if self.referral is not None:
+            doubtful = (margins(evidence) <= self.referral.margin).nonzero()[:, 0]
+            if len(doubtful):
+                exact = self._code(signals[doubtful], self._teacher)
+                for part, better in zip(evidence, exact, strict=True):
+                    part[doubtful] = better
+        return evidence
+
+    def _code(self, signals: Tensor, coder: Coder) -> Evidence:
+        atoms = self.gallery.atoms
+        if isinstance(coder, dict):
+            codes = solve(signals.double(), self.gallery.prepared, **coder).codes.float()
         else:
-            codes = self.coder(signals)
+            codes = coder(signals)
         if codes.shape[1] != len(atoms):
             raise InputError("the coder does not fit the gallery")
-        if isinstance(self.coder, RobustCoder):
+        if isinstance(coder, RobustCoder):
             signals = codes @ atoms
-        return Evidence(signals, codes, *self.gallery.measure(signals, codes))
+        referred = codes.new_full((len(codes),), coder is not self.coder, dtype=torch.bool)
+        return Evidence(signals, codes, *self.gallery.measure(signals, codes), referred)
 
-    def exact(self) -> "Recognizer":
-        """With the program that its learned coder approximates."""
+    @cached_property
+    def _teacher(self) -> Coder:
+        """The program that a learned coder approximates."""
         coder = self.coder
         if isinstance(coder, RobustCoder):
-            coder = RobustCoder.create(self.gallery.atoms, coder.image_shape, coder.reweight)
-        elif isinstance(coder, Encoder):
-            coder = {"alpha": coder.alpha}
-        return Recognizer(self.preprocessing, self.gallery, coder, self.pixels)
+            return RobustCoder.create(self.gallery.atoms, coder.image_shape, coder.reweight)
+        return {"alpha": coder.alpha} if isinstance(coder, Encoder) else coder
+
+    def exact(self) -> "Recognizer":
+        return Recognizer(self.preprocessing, self.gallery, self._teacher, self.pixels)
 
     def describe(self) -> tuple[dict[str, Any], Tensors]:
         steps, projection = self.preprocessing.describe()
-        description: dict[str, Any] = {"preprocessing": steps}
+        description: dict[str, Any] = {"preprocessing": steps, "referral": self.referral}
         tensors = storage.prefixed("preprocessing", projection)
         tensors |= {"atoms": self.gallery.atoms, "classes": self.gallery.classes}
         if self.pixels is not None:
@@ -93,7 +138,9 @@ class Recognizer:
             coder = RobustCoder(**description["robust"] | storage.section("robust", tensors))
             coder = coder.to(device)
         gallery = Gallery(tensors["atoms"].to(device), tensors["classes"], n_classes)
-        return cls(preprocessing, gallery, coder, tensors.get("pixels"))
+        referral = description.get("referral")  # format version 1 has none
+        referral = referral and Referral(*map(float, referral))
+        return cls(preprocessing, gallery, coder, tensors.get("pixels"), referral)
 
 
 def vote(evidence: list[Evidence]) -> tuple[Tensor, Tensor]:

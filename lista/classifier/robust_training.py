@@ -1,6 +1,6 @@
 """Learn the unrolled robust coder's schedule, on gallery images that it damages itself."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -37,6 +37,14 @@ def _damage(clean: np.ndarray, shape: Sequence[int] | None, seed: int) -> np.nda
     return np.stack(damaged)
 
 
+def damaged_copies(
+    rows: Tensor, count: int, shape: Sequence[int] | None, seed: int
+) -> tuple[Tensor, Tensor]:
+    """Rows drawn at random, and the same rows with noise or a block on them."""
+    clean = rows[np.random.default_rng(seed).integers(len(rows), size=count)]
+    return clean, torch.from_numpy(_damage(clean.cpu().numpy(), shape, seed)).to(clean)
+
+
 def train_robust_coder(
     gallery: Gallery,
     shape: Sequence[int] | None,
@@ -45,15 +53,15 @@ def train_robust_coder(
     steps: int | None,
     seed: int,
     stages: Stages,
-) -> RobustCoder:
+) -> Callable[[Gallery], RobustCoder]:
+    """The learned coder for any gallery like this one."""
     rank = max(MIN_RANK, DIRECTIONS_PER_CLASS * gallery.n_classes)
     options = shape, reweight, rank, DEPTH if depth is None else depth
     with training_context(gallery.atoms.device):
-        coder = RobustCoder.create(gallery.atoms, *options)
+        trainee = None
         for held_out in gallery.folds(3, seed)[:1]:
             rest, clean = gallery.without(held_out), gallery.atoms[held_out].cpu()
-            clean = clean[np.random.default_rng(seed).integers(len(clean), size=EXAMPLES)]
-            damaged = torch.from_numpy(_damage(clean.numpy(), shape, seed)).float()
+            clean, damaged = damaged_copies(clean, EXAMPLES, shape, seed)
             examples = Examples(unit_rows(damaged), clean, np.arange(EXAMPLES))
 
             def loss(
@@ -65,6 +73,11 @@ def train_robust_coder(
 
             trainee = RobustCoder.create(rest.atoms, *options)
             schedule = Schedule(STEPS if steps is None else steps, BATCH_SIZE, seed)
-            fit(trainee, *examples.split(seed), loss, schedule, stages.hooks("robust"))
-            coder.schedule = trainee.schedule
-    return coder.eval()
+            fit(trainee, *examples.split(seed), loss, schedule, stages.hooks("robust", "training"))
+
+    def coder_for(gallery: Gallery) -> RobustCoder:
+        coder = RobustCoder.create(gallery.atoms, *options)
+        coder.schedule = (trainee or coder).schedule
+        return coder.eval()
+
+    return coder_for

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from lista.atoms import Atoms, unit_rows
+from lista.atoms import unit_rows
 from lista.classifier.gallery import Gallery
 from lista.data.features import whitening
-from lista.problem import Problem
+from lista.progress import progress_bar
 from lista.solvers.batch import Batch
 from lista.solvers.certified import solve_batch
 from lista.solvers.driver import default_stopping
@@ -32,9 +32,9 @@ def _soft_errors(residuals: Tensor, truth: Tensor) -> Tensor:
 
 
 def _residuals(gallery: Gallery, queries: Tensor, alphas: tuple[float, ...]) -> list[Tensor]:
-    atoms, residuals = Atoms(gallery.atoms), []
+    residuals = []
     for alpha in alphas:
-        problem = Problem(atoms, alpha)
+        problem = gallery.problem(alpha)
         stopping = default_stopping(problem, tol=1e-2)
         codes, _ = solve_batch(problem, Batch(queries), "cd", stopping, torch.float32)
         residuals.append(gallery.measure(queries, codes)[0].cpu())
@@ -42,28 +42,28 @@ def _residuals(gallery: Gallery, queries: Tensor, alphas: tuple[float, ...]) -> 
 
 
 def choose(
-    gallery: Gallery, seed: int, may_whiten: bool, refit: Refit | None = None
+    gallery: Gallery, seed: int, may_whiten: bool, refit: Refit | None, progress: bool
 ) -> tuple[float, float]:
     """The alpha and the strength of whitening with the fewest held-out errors."""
     rows = torch.arange(len(gallery.atoms))
     if len(rows) > MAX_ATOMS:
         rows = torch.linspace(0, len(rows) - 1, MAX_ATOMS).long()
         gallery = Gallery(gallery.atoms[rows], gallery.classes[rows], gallery.n_classes)
-    results, truths = [], []
-    for held_out in gallery.folds(FOLDS, seed):
-        if refit is not None:
-            gallery = Gallery(refit(rows[~held_out])[rows], gallery.classes, gallery.n_classes)
-        queries, rest = gallery.atoms[held_out], gallery.without(held_out)
-        results.append(_residuals(rest, queries, ALPHAS))
-        if may_whiten:
-            matrix = whitening(rest.atoms, WHITENING)
-            white = Gallery(unit_rows(rest.atoms @ matrix), rest.classes, rest.n_classes)
-            results[-1] += _residuals(white, unit_rows(queries @ matrix), (WHITENED_ALPHA,))
-        truths.append(gallery.classes[held_out])
-        if sum(map(len, truths)) * (1 + 1 / len(truths)) > MAX_QUERIES * 1.1:
-            break
-    if not results:
+    if not (masks := gallery.folds(FOLDS, seed)):
         return UNTESTED_ALPHA, 0.0
+    masks = masks[: max(1, int(1.1 * MAX_QUERIES / int(masks[0].sum())))]
+    results, truths = [], [gallery.classes[held_out] for held_out in masks]
+    with progress_bar(progress, "choosing alpha", len(masks), "fold") as bar:
+        for held_out in masks:
+            if refit is not None:
+                gallery = Gallery(refit(rows[~held_out])[rows], gallery.classes, gallery.n_classes)
+            queries, rest = gallery.atoms[held_out], gallery.without(held_out)
+            results.append(_residuals(rest, queries, ALPHAS))
+            if may_whiten:
+                matrix = whitening(rest.atoms, WHITENING)
+                white = Gallery(unit_rows(rest.atoms @ matrix), rest.classes, rest.n_classes)
+                results[-1] += _residuals(white, unit_rows(queries @ matrix), (WHITENED_ALPHA,))
+            bar.update()
     errors = [
         _soft_errors(torch.cat(parts), torch.cat(truths)) for parts in zip(*results, strict=True)
     ]

@@ -18,15 +18,13 @@ from lista.atomic import PathLike
 from lista.atoms import row_norms
 from lista.checks import ArrayLike
 from lista.classifier.blocks import guess_image_shape
-from lista.classifier.fitting import Plan, as_floats, fit_recognizers, fit_twins
+from lista.classifier.fitting import Plan, as_floats, fit_recognizers
 from lista.classifier.recognizer import Evidence, Recognizer, vote
-from lista.data.splits import hold_out
 from lista.encoders import Encoder
 from lista.errors import InputError
 from lista.training.stages import Stages
 
 QUERY_ENTRIES = 2**22
-CALIBRATION_SHARE, MAX_CALIBRATION_ROWS = 0.2, 1000
 
 
 class Recognition(NamedTuple):
@@ -44,7 +42,8 @@ class SRC(ClassifierMixin, BaseEstimator):
     the code leaves the smallest residual. Samples are rows, or images (count, height, width).
 
     Args:
-        coder: "exact" solves for each code; "learned" trains an encoder during `fit`.
+        coder: "exact" solves for each code; "learned" trains an encoder during `fit`, compares it
+            with the exact coder on held-out samples, and leaves doubtful queries to the latter.
         alpha: The lasso's penalty. By default cross-validation on the training samples chooses
             it, and whether to whiten the features.
         epsilon: Code by min |z|_1 subject to |x - z @ D| <= epsilon instead; 0 asks for equality.
@@ -58,12 +57,13 @@ class SRC(ClassifierMixin, BaseEstimator):
         arch: Train this architecture toward the teacher's codes, in place of the default coder.
         depth, steps: The learned coder's layers and training steps.
         false_reject_rate: Set `threshold_` so that `recognize` turns away about this share of
-            enrolled people's queries. It is measured by a second fit on part of the samples.
+            enrolled people's queries. It is measured on held-out samples.
         device: "cpu", "cuda" or "auto".
         random_state: Seeds the folds, random features and training.
 
     Attributes:
         classes_, alpha_, whitening_, threshold_: What `fit` found.
+        teacher_share_: The share of held-out queries that the exact coder answered.
         samples_, sample_classes_: The training rows, kept so that people can be added and removed.
     """
 
@@ -123,7 +123,8 @@ class SRC(ClassifierMixin, BaseEstimator):
         options["device"] = checks.resolve_device(self.device)
         if self.features is None and self.n_components is not None:
             options["features"] = "eigenfaces"
-        return Plan(**options, seed=checks.count(seed, "random_state", 0))
+        seed = checks.count(seed, "random_state", 0)
+        return Plan(**options, seed=seed, calibrates=rate is not None)
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         return self.fit_in_stages(X, y, self.plan(), Stages())
@@ -155,11 +156,10 @@ class SRC(ClassifierMixin, BaseEstimator):
         if shape is None and (plan.robust or plan.blocks is not None):
             shape = guess_image_shape(as_floats(rows[:: 1 + len(rows) // 64], checks.CPU))
         plan, threshold = replace(plan, image_shape=shape), self.threshold_
-        if self.false_reject_rate is None:
-            recognizers, plan = fit_recognizers(rows, classes, plan, stages)
-        else:
-            recognizers, plan, sci = _fit_and_probe(rows, classes, plan, stages)
-            threshold = _threshold(sci, self.false_reject_rate)
+        with torch.inference_mode(False):
+            recognizers, plan, sci = fit_recognizers(rows, classes, plan, stages)
+        if sci is not None and self.false_reject_rate is not None:
+            threshold = _threshold(sci.cpu().numpy(), self.false_reject_rate)
         self.samples_, self.sample_classes_, self.classes_ = rows, classes, names
         self.recognizers_, self.threshold_ = recognizers, threshold
         self.alpha_, self.whitening_ = plan.alpha, plan.whitening
@@ -202,6 +202,25 @@ class SRC(ClassifierMixin, BaseEstimator):
         return Recognition(
             self.classes_[scores.argmax(1)], sci, (sci >= self.threshold_) & (sci > 0)
         )
+
+    def answered_by_teacher(self, X: ArrayLike) -> np.ndarray:
+        """For each query, (n_queries,), whether the exact coder answers it, or any block of it.
+
+        >>> classifier = SRC("learned", steps=0).fit([[1, 0], [0, 1]], ["a", "b"])
+        >>> classifier.answered_by_teacher([[2, 1]])  # two samples cannot vouch for a network
+        array([ True])
+        """
+        rows = self._queries(X, allow_zero=True)
+        if self.coder == "exact":
+            return np.ones(len(rows), bool)
+        parts = (found for _, _, found in _examine(self.recognizers_, rows))
+        referred = [torch.stack([block.referred for block in part]).any(0) for part in parts]
+        return torch.cat(referred).cpu().numpy()
+
+    @property
+    def teacher_share_(self) -> float:
+        shares = [part.referral.share if part.referral else 0 for part in self.recognizers_]
+        return 1.0 if self.coder == "exact" else float(np.mean(shares))
 
     def calibrate(self, X: ArrayLike, false_reject_rate: float) -> Self:
         """Set `threshold_` from queries of enrolled people that `fit` did not see."""
@@ -267,9 +286,25 @@ class SRC(ClassifierMixin, BaseEstimator):
             twin.coder, twin.recognizers_ = "exact", [part.exact() for part in self.recognizers_]
         return twin
 
+    def with_network_alone(self) -> "SRC":
+        """A copy whose network answers every query, to measure what the teacher adds.
+
+        >>> classifier = SRC("learned", steps=0).fit([[1, 0], [0, 1]], ["a", "b"])
+        >>> classifier.with_network_alone().answered_by_teacher([[2, 1]])
+        array([False])
+        """
+        check_is_fitted(self)
+        if self.coder != "learned":
+            raise InputError('only SRC(coder="learned") has a network')
+        twin = copy.copy(self)
+        twin.recognizers_ = [copy.copy(part) for part in self.recognizers_]
+        for part in twin.recognizers_:
+            part.referral = None
+        return twin
+
     @property
     def encoder_(self) -> Encoder:
-        """A copy of the learned coder that takes raw rows. Its atoms are in order of class."""
+        """A copy of the network alone, for raw rows. Its atoms are in order of class."""
         recognizer = self.recognizers_[0]
         if len(self.recognizers_) > 1 or not isinstance(recognizer.coder, Encoder):
             raise AttributeError(
@@ -357,24 +392,6 @@ def _examine(
 def _score(recognizers: list[Recognizer], rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     scores, sci = zip(*(vote(found) for _, _, found in _examine(recognizers, rows)), strict=True)
     return torch.cat(scores).cpu().numpy(), torch.cat(sci).cpu().numpy()
-
-
-def _fit_and_probe(
-    rows: np.ndarray, classes: np.ndarray, plan: Plan, stages: Stages
-) -> tuple[list[Recognizer], Plan, np.ndarray]:
-    """Fit, and find the SCI of samples under a fit that did not see them."""
-    compresses = plan.compresses(len(rows))
-    share = min(CALIBRATION_SHARE / (1 + compresses), MAX_CALIBRATION_ROWS / len(rows))
-    held_out = hold_out(classes, max(share, 1 / len(rows)), plan.seed)
-    kept = rows[~held_out], classes[~held_out]
-    if compresses:  # learned atoms hardly miss a few samples, so one fit serves
-        recognizers, plan = twins, _ = fit_recognizers(*kept, plan, stages)
-    else:
-        recognizers, plan = fit_recognizers(rows, classes, plan, stages)
-        twins = fit_twins(recognizers, *kept, plan, stages.within("calibration"))
-    if not held_out.any():
-        raise InputError("false_reject_rate needs classes with more than one sample")
-    return recognizers, plan, _score(twins, rows[held_out])[1]
 
 
 def _check_rate(rate: float) -> float:

@@ -8,6 +8,7 @@ from torch import Tensor
 from lista import checks
 from lista.encoders.alista import analytic_matrix
 from lista.encoders.base import Encoder, Weights
+from lista.encoders.tied_lista import momentum_weights
 from lista.kernels.layers import Layers, Value
 from lista.problem import Problem
 from lista.storage import Tensors
@@ -23,6 +24,7 @@ class AdaptiveLISTA(Encoder):
 
     arch = "adaptive"
     fixed = ("D", "W", "units")
+    portable = ("log_steps", "log_levels", "momentum")
 
     @staticmethod
     def start(
@@ -49,7 +51,7 @@ class AdaptiveLISTA(Encoder):
 
     def derive(self) -> Tensors:
         layers = {"steps": self.log_steps.exp(), "thresholds": self.log_levels.exp()}
-        momenta = {"ahead": 1 + self.momentum, "behind": -self.momentum}
+        momenta = momentum_weights(self.momentum)
         return {"D": self.D, "W": self.W, "units": self.units, **layers, **momenta}
 
     @staticmethod

@@ -12,8 +12,6 @@ from lista.kernels.layers import Layers, Value
 from lista.problem import Problem
 from lista.storage import Tensors
 
-BY_LAYER = "log_rho", "log_gain", "log_level", "mixing"  # these suit any dictionary
-
 
 class LADMM(Encoder):
     """Each layer is a ridge solve, as two thin products, and a reflected shrinkage:
@@ -27,6 +25,7 @@ class LADMM(Encoder):
 
     arch = "admm"
     fixed: ClassVar[tuple[str, ...]] = ("eigenvalues",)
+    portable = ("log_rho", "log_gain", "log_level", "mixing")
 
     @staticmethod
     def start(problem: Problem, depth: int, rho: float = 0.5) -> Tensors:
@@ -54,8 +53,7 @@ class LADMM(Encoder):
 
     @staticmethod
     def candidates(problem: Problem, signals: Tensor) -> list[dict[str, Any]]:
-        depth = (problem.largest_useful_alpha(signals) / problem.alpha).clamp(1, 1e30)
-        typical = float(warm_start.penalty(depth.mean()))
+        typical = problem.typical_rho(signals)
         return [{"rho": typical * 2 ** (half / 2)} for half in range(-2, 8)]
 
     def derive(self) -> Tensors:
@@ -92,6 +90,6 @@ class LADMM(Encoder):
     def step_sizes(self) -> dict[str, float]:
         matrices = "basis", "first", "down", "up"
         sizes = {name: 0.006 * root_mean_square(getattr(self, name)) for name in matrices}
-        by_layer = dict.fromkeys(BY_LAYER, 0.03)
+        by_layer = dict.fromkeys(self.portable, 0.03)
         by_entry = {"log_gains": 0.006, "log_thresholds": 0.003, "log_units": 0.003}
         return sizes | by_layer | by_entry | {"mixing_by_atom": 0.0015}

@@ -33,7 +33,7 @@ class ALISTA(LISTACP):
     fixed = (*LISTACP.fixed, "W")
 
     @staticmethod
-    def start(
+    def start(  # type: ignore[override]
         problem: Problem, depth: int, support: float = 0.1, level: float = 1.0, cooling: float = 1.0
     ) -> Tensors:
         level, cooling = checks.number(level, "level"), checks.number(cooling, "cooling")

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from lista import checks, storage
 from lista.atomic import PathLike
-from lista.atoms import Atoms, row_scales
+from lista.atoms import cached_atoms, row_scales
 from lista.checks import ArrayLike
 from lista.data.preprocessing import Preprocessing
 from lista.encoders.inference import Network
@@ -41,6 +41,9 @@ class Encoder(nn.Module):
 
     arch: ClassVar[str]
     fixed: ClassVar[tuple[str, ...]] = ()  # the tensors from `start` that are not learned
+    portable: ClassVar[tuple[str, ...]] = ()  # the learned ones that suit any like dictionary
+    # A special case with few numbers, and its options. Training tunes it first, to `adopt` it.
+    tied: ClassVar[tuple[type["Encoder"], dict[str, Any]] | None] = None
 
     def __init_subclass__(cls) -> None:
         if "arch" in vars(cls):
@@ -68,6 +71,10 @@ class Encoder(nn.Module):
         """Options that are worth comparing, untrained, on these signals."""
         return [{}]
 
+    def adopt(self, tied: Any) -> None:
+        """Take the weights that make this network equal one of its `tied` kind."""
+        raise NotImplementedError
+
     def __init__(
         self,
         dictionary: ArrayLike,
@@ -84,13 +91,15 @@ class Encoder(nn.Module):
             dictionary, alpha, positive=positive, weights=weights, l2=l2, device="cpu"
         )
         depth, options = self.check(depth, options)
-        atom_scale = float(row_scales(problem.atoms.norms.median()[None]))
+        # A little over the norm, so that unit atoms get the scale 1 however they were rounded.
+        atom_scale = float(row_scales(1.01 * problem.atoms.norms.median()[None]))
         if signal_scale is None:
             signal_scale = problem.alpha / atom_scale
         signal_scale = checks.number(signal_scale, "signal_scale")
         atoms = problem.atoms
         if atom_scale != 1:
-            atoms = Atoms(problem.dictionary / atom_scale, atoms.l2 / atom_scale / atom_scale)
+            ridge = atoms.l2 / atom_scale / atom_scale
+            atoms = cached_atoms(problem.dictionary / atom_scale, ridge, checks.CPU)
         scaled = problem._replace(atoms=atoms, alpha=problem.alpha / atom_scale / signal_scale)
         description = {
             "arch": self.arch,
@@ -109,12 +118,16 @@ class Encoder(nn.Module):
         self._assemble(description, tensors)
 
     @classmethod
+    def default_options(cls) -> dict[str, Any]:
+        known = list(inspect.signature(cls.start).parameters.values())[2:]
+        return {parameter.name: parameter.default for parameter in known}
+
+    @classmethod
     def check(cls, depth: int, options: dict[str, Any]) -> tuple[int, dict[str, Any]]:
         """The depth, and the options with their defaults."""
         if checks.count(depth, "depth", 0) > MAX_DEPTH:
             raise InputError(f"depth must be at most {MAX_DEPTH}, not {depth}")
-        known = list(inspect.signature(cls.start).parameters.values())[2:]
-        defaults = {parameter.name: parameter.default for parameter in known}
+        defaults = cls.default_options()
         if unknown := set(options) - set(defaults):
             valid = ", ".join(defaults) or "none"
             raise InputError(f"{cls.arch} has no option {min(unknown)}; its options are: {valid}")

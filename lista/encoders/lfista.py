@@ -1,13 +1,11 @@
 """LFISTA (Moreau & Bruna 2017): LISTA with a learned term in the iterate before last."""
 
 import itertools
-from typing import Any
 
 import torch
 
-from lista.encoders.base import Weights
 from lista.encoders.lista import LISTA
-from lista.kernels.layers import Layers, Term, Value
+from lista.encoders.tied_lista import TiedLISTA, momentum_weights
 from lista.problem import Problem
 from lista.solvers.fista import momenta
 from lista.storage import Tensors
@@ -20,27 +18,16 @@ class LFISTA(LISTA):
     """
 
     arch = "lfista"
+    tied = TiedLISTA, {"momentum": True}
 
     @staticmethod
-    def start(problem: Problem, depth: int) -> Tensors:
+    def start(problem: Problem, depth: int, factored: bool = False) -> Tensors:
         momentum = torch.tensor(list(itertools.islice(momenta(), max(depth, 1))))
         per_atom = momentum[:, None].expand(-1, problem.atoms.n_atoms)
-        return LISTA.start(problem, depth) | {"momentum": per_atom}
+        return LISTA.start(problem, depth, factored) | {"momentum": per_atom}
 
     def derive(self) -> Tensors:
-        return super().derive() | {"ahead": 1 + self.momentum, "behind": -self.momentum}
-
-    @staticmethod
-    def unroll(layers: Layers, x: Value, weights: Weights, depth: int, **options: Any) -> Value:
-        drive, thresholds = layers.linear(x, weights["W"]), weights["thresholds"]
-        _, codes = layers.shrink((1, drive), thresholds=thresholds)
-        previous = None
-        for layer in range(depth):
-            past: list[Term] = [] if previous is None else [(weights["behind"][layer], previous)]
-            point = layers.mix((weights["ahead"][layer], codes), *past)
-            previous, lateral = codes, layers.linear(point, weights["S"])
-            _, codes = layers.shrink((1, drive), (1, lateral), thresholds=thresholds)
-        return codes
+        return super().derive() | momentum_weights(self.momentum)
 
     def step_sizes(self) -> dict[str, float]:
         return super().step_sizes() | {"momentum": 0.01}

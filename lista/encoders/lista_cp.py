@@ -4,26 +4,48 @@ from typing import ClassVar
 
 import torch
 
+from lista import checks
 from lista.encoders.base import log_thresholds, root_mean_square
 from lista.encoders.coupled import CoupledEncoder
+from lista.encoders.tied_lista import first_thresholds, preconditioned_candidates, spectral_gains
 from lista.problem import Problem
 from lista.storage import Tensors
 
 
 class LISTACP(CoupledEncoder):
-    """Each layer learns its own W, step and threshold. Untrained and without `support`, ISTA."""
+    """Each layer learns its own W, step and threshold. Untrained and without `support`, ISTA.
+
+    `rho` and `level` precondition it, as they do `tied_lista`.
+    """
 
     arch = "lista_cp"
     fixed: ClassVar[tuple[str, ...]] = ("D", "decay", "log_penalties")
+    portable = ("log_steps", "log_levels")
+    candidates = staticmethod(preconditioned_candidates)
 
     @staticmethod
-    def start(problem: Problem, depth: int, support: float = 0.0) -> Tensors:
-        step, zeros = 1 / problem.atoms.lipschitz, torch.zeros(depth + 1, 1)
+    def start(
+        problem: Problem,
+        depth: int,
+        support: float = 0.0,
+        rho: float | None = None,
+        level: float | None = None,
+    ) -> Tensors:
+        atoms, zeros = problem.atoms, torch.zeros(depth + 1, 1)
+        step = 1 / atoms.lipschitz
+        matrix = step * atoms.dictionary.T
+        penalties = log_thresholds(
+            problem, step if level is None else checks.number(level, "level")
+        )
+        if rho is not None:
+            basis, factor, _ = atoms.spectrum
+            matrix = basis * spectral_gains(problem, rho) @ factor.T / atoms.norms
+            penalties = first_thresholds(problem, rho, level) - atoms.norms.log()
         return {
-            "D": problem.dictionary,
-            "W": (step * problem.dictionary.T).expand(depth + 1, -1, -1),
-            "decay": zeros + 1 - step * problem.atoms.l2,
-            "log_penalties": log_thresholds(problem, step),
+            "D": atoms.dictionary,
+            "W": matrix.expand(depth + 1, -1, -1),
+            "decay": zeros + 1 - step * atoms.l2,
+            "log_penalties": penalties,
             "log_steps": zeros,
             "log_levels": zeros,
         }

@@ -1,6 +1,9 @@
 """LISTA with most of its lateral connections cut (Gregor & LeCun 2010)."""
 
+from typing import Any
+
 import torch
+from torch import Tensor
 
 from lista import checks
 from lista.encoders.lista import LISTA
@@ -23,10 +26,19 @@ class PrunedLISTA(LISTA):
         if checks.number(density, "density") > 1:
             raise InputError(f"density must be at most 1, not {density}")
         tensors = LISTA.start(problem, depth)
-        sizes = tensors["S"].abs().flatten()
-        kept = sizes.topk(max(1, round(density * len(sizes)))).indices
-        connected = torch.zeros_like(sizes).index_fill_(0, kept, 1).view_as(tensors["S"])
+        connected = _largest(tensors["S"], density)
         return tensors | {"S": tensors["S"] * connected, "connected": connected}
+
+    @torch.no_grad()
+    def adopt(self, tied: Any) -> None:
+        super().adopt(tied)
+        self.S.mul_(self.connected.copy_(_largest(self.S, self.options["density"])))
 
     def derive(self) -> Tensors:
         return super().derive() | {"S": self.S * self.connected}
+
+
+def _largest(matrix: Tensor, share: float) -> Tensor:
+    sizes = matrix.abs().flatten()
+    kept = sizes.topk(max(1, round(share * len(sizes)))).indices
+    return torch.zeros_like(sizes).index_fill_(0, kept, 1).view_as(matrix)

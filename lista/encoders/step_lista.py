@@ -11,6 +11,7 @@ from lista.storage import Tensors
 class StepLISTA(CoupledEncoder):
     arch = "step_lista"
     fixed = ("D", "W", "penalties", "ridge")
+    portable = ("log_steps",)
 
     @staticmethod
     def start(problem: Problem, depth: int) -> Tensors:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lista.encoders.admm import BY_LAYER, LADMM
+from lista.encoders.admm import LADMM
 from lista.encoders.base import Weights
 from lista.kernels.layers import Layers, Term, Value
 from lista.problem import Problem
@@ -22,7 +22,7 @@ class TiedADMM(LADMM):
     @staticmethod
     def start(problem: Problem, depth: int, rho: float = 0.5) -> Tensors:
         tensors = LADMM.start(problem, depth, rho) | {"damping": rho / (rho + problem.atoms.ridge)}
-        return {name: tensors[name] for name in (*TiedADMM.fixed, *BY_LAYER)}
+        return {name: tensors[name] for name in (*TiedADMM.fixed, *TiedADMM.portable)}
 
     def derive(self) -> Tensors:
         gains = self.log_gain.exp() / (self.eigenvalues + self.log_rho.exp())
@@ -64,4 +64,4 @@ class TiedADMM(LADMM):
         return codes
 
     def step_sizes(self) -> dict[str, float]:
-        return dict.fromkeys(BY_LAYER, 0.03)
+        return dict.fromkeys(self.portable, 0.03)

@@ -161,7 +161,7 @@ def slab_height(problem: Problem, in_numba: bool) -> int:
 
 
 def _slabs(n_rows: int, height: int, progress: bool) -> Iterator[slice]:
-    with progress_bar(progress, "teacher", n_rows, "row") as bar:
+    with progress_bar(progress, "solving for codes", n_rows, "row") as bar:
         for start in range(0, n_rows, height):
             yield slice(start, start + height)
             bar.update(min(height, n_rows - start))

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from lista.encoders import Encoder
-from lista.solvers.batch import Batch, Stopping
-from lista.solvers.driver import solve_rows
+from lista.problem import Problem
 from lista.training.stages import teacher_codes
+from lista.training.train import Recipe
 
 MAX_DEPTHS = 17
 
@@ -48,23 +48,29 @@ def evaluate(encoder: Encoder, x: Tensor) -> Evaluation:
     (optimal, _), codes = teacher_codes(problem, signals), encoder(x)
     depths = np.unique(np.linspace(0, encoder.depth, MAX_DEPTHS).round().astype(int)).tolist()
 
-    def at(name: str, depth: int) -> Tensor:
-        if name == "learned":
-            return encoder.codes_at(x, depth)
-        return solve_rows(problem, Batch(signals), x.dtype, Stopping(0, depth + 1), name)[0]
-
-    names = "learned", "ista", "fista"
-    errors = {
-        name: [float(code_error(at(name, depth), optimal)) for depth in depths] for name in names
-    }
-    metrics = {f"code_error_{name}": values[-1] for name, values in errors.items()}
-    for name, found in ("learned", codes), ("teacher", optimal):
-        metrics[f"objective_{name}"] = float(
-            problem.objective(signals.double(), found.double()).mean()
-        )
+    # On the same kernels as the encoder, so that the speeds compare methods and not code.
+    networks = {"learned": encoder, "ista": _parent("lista", encoder, problem, signals)}
+    networks["fista"] = _parent("lfista", encoder, problem, signals)
+    errors, metrics, size = {}, {}, float(code_error(0 * optimal, optimal))
+    for name, network in networks.items():
+        errors[name] = [float(code_error(network.codes_at(x, at), optimal)) for at in depths]
+        metrics[f"code_error_{name}"] = errors[name][-1]
+        metrics[f"relative_code_error_{name}"] = errors[name][-1] / (size or 1)
+    coders: dict[str, Callable[[Tensor], Tensor]] = {**networks}
+    coders["teacher"] = lambda x: teacher_codes(problem, encoder.preprocessing(x))[0]
+    for name, coder in coders.items():
+        found = optimal if name == "teacher" else coder(x)
+        objectives = problem.objective(signals.double(), found.double())
+        metrics[f"objective_{name}"] = float(objectives.mean())
         metrics[f"nonzero_share_{name}"] = float((found != 0).double().mean())
-    for name in names:
-        work = partial(encoder, x) if name == "learned" else partial(at, name, encoder.depth)
-        metrics[f"rows_per_second_{name}"] = _best_rate(work, x)
-    metrics["rows_per_second_teacher"] = _best_rate(lambda: teacher_codes(problem, signals), x)
+        metrics[f"rows_per_second_{name}"] = _best_rate(partial(coder, x), x)
     return Evaluation(signals, optimal, codes, depths, errors, metrics)
+
+
+def _parent(arch: str, encoder: Encoder, problem: Problem, signals: Tensor) -> Encoder:
+    """The iteration that `arch` unrolls, with the encoder's depth and preprocessing."""
+    recipe = Recipe(arch, encoder.depth)
+    (options,) = recipe.candidates(problem, signals)
+    network = recipe.build(problem, options, 1 / encoder.network.scales[0])
+    network.preprocessing = encoder.preprocessing
+    return network.eval()

@@ -41,7 +41,7 @@ class Schedule:
 
 @dataclass(frozen=True)
 class Hooks:
-    progress: bool = False
+    title: str | None = None  # of the progress bar, before the architecture's name; None for no bar
     monitor: Monitor | None = None
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
     ranks: distributed.Ranks = field(default_factory=distributed.Ranks)
@@ -116,14 +116,17 @@ def fit(
     """Leave `encoder` in eval mode with the weights, first ones included, that validate best."""
     device, ranks = next(encoder.parameters()).device, hooks.ranks
     progress = _Progress(encoder, ranks.agree(mean_loss(encoder, validation, loss)))
-    if saved := hooks.checkpoints.load():
+    saved = hooks.checkpoints.load() or {}
+    # An earlier release may have saved another form of the network; then training starts again.
+    if resumed := storage.section("now", saved).keys() == encoder.state_dict().keys():
         progress.resume(saved)
     model, optimizer = ranks.replicate(encoder.train()), progress.optimizer
     interval = max(10, schedule.steps // VALIDATIONS)
 
-    shown = progress_bar(hooks.progress, encoder.arch, schedule.steps, "step", progress.step)
+    title = f"{hooks.title} {encoder.arch}"
+    shown = progress_bar(bool(hooks.title), title, schedule.steps, "step", progress.step)
     with hooks.checkpoints.running(), shown as bar:
-        if hooks.monitor and not saved:
+        if hooks.monitor and not resumed:
             hooks.monitor(0, encoder, training, validation, loss)
         while progress.step < schedule.steps and progress.rate >= SMALLEST_RATE:
             step = progress.step = progress.step + 1

@@ -32,8 +32,9 @@ class Stages:
     def once(self, name: str, compute: Callable[[], Tensors]) -> Tensors:
         return compute()
 
-    def hooks(self, name: str) -> Hooks:
-        return Hooks(self.progress)
+    def hooks(self, name: str, title: str) -> Hooks:
+        """For the training loop that is saved as `name`, and shown as `title`."""
+        return Hooks(title if self.progress else None)
 
     def label(self, problem: Problem, signals: Rows) -> Examples:
         """The teacher's codes for the signals, or for as many as fit in LABEL_ENTRIES."""

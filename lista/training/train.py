@@ -1,8 +1,10 @@
 """`lista.train_encoder`: label the signals, choose a starting point, and train."""
 
+import copy
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from lista import checks
 from lista.atoms import row_norms, row_scales
@@ -11,12 +13,13 @@ from lista.encoders import ARCHITECTURES, Encoder
 from lista.errors import InputError
 from lista.problem import Problem
 from lista.training.examples import Examples, Loss, code_loss, objective_loss
-from lista.training.loop import Hooks, Schedule, fit, mean_loss, training_context
+from lista.training.loop import Schedule, fit, mean_loss, training_context
 from lista.training.stages import Stages
 
 TARGETS = ("teacher", "objective")
 DEFAULT_ARCH, DEFAULT_DEPTH, BATCH_SIZE = "admm", 7, 256
 MIN_STEPS, MAX_STEPS, MAX_EPOCHS = 200, 5000, 100
+TUNING_STEPS = 100  # for a few numbers
 WORK = 1.5e12  # in `Program.training_work` over all rows and steps: about a minute on two cores
 
 
@@ -60,6 +63,7 @@ def train_encoder(
     recipe = Recipe(arch, depth, target, steps, batch_size, seed, options)
     checks.require_features(signals, problem.atoms.n_features)
     checks.require_finite(signals, "x")
+    stages = Stages(progress)
     if codes is not None:
         if target != "teacher":
             raise InputError('codes= and target="objective" name two different aims; pass one')
@@ -68,8 +72,8 @@ def train_encoder(
             raise InputError(f"codes must have the shape {shape}, not {tuple(codes.shape)}")
         examples = Examples(signals, codes, np.arange(len(signals)))
     else:
-        examples = recipe.examples(problem, signals, Stages(progress))
-    return recipe.train(problem, examples, Hooks(progress)).to(home)
+        examples = recipe.examples(problem, signals, stages)
+    return recipe.train(problem, examples, stages).to(home)
 
 
 class Recipe:
@@ -101,19 +105,46 @@ class Recipe:
             return stages.label(problem, signals)
         return Examples(signals, None, np.arange(len(signals)))
 
-    def train(self, problem: Problem, examples: Examples, hooks: Hooks) -> Encoder:
+    def tied(self) -> "Recipe":
+        """For the architecture's tied form, if it has one."""
+        if self.architecture.tied is None:
+            return self
+        recipe = copy.copy(self)
+        recipe.architecture, recipe.options = self.architecture.tied
+        return recipe
+
+    def candidates(self, problem: Problem, signals: Tensor) -> list[dict[str, Any]]:
+        """The architecture's, less any option that a subclass has dropped."""
+        known = self.architecture.default_options()
+        return [
+            {name: value for name, value in candidate.items() if name in known}
+            for candidate in self.architecture.candidates(problem, signals)
+        ]
+
+    def build(self, problem: Problem, candidate: dict[str, Any], signal_scale: float) -> Encoder:
+        """An untrained encoder, on the problem's device."""
+        lasso = {"positive": problem.positive, "weights": problem.weights, "l2": problem.atoms.l2}
+        arguments: dict[str, Any] = lasso | {"signal_scale": signal_scale}
+        arguments |= candidate | self.options
+        encoder = self.architecture(problem.atoms, problem.alpha, self.depth, **arguments)
+        return encoder.to(problem.atoms.device)
+
+    def train(self, problem: Problem, examples: Examples, stages: Stages) -> Encoder:
         with training_context(problem.atoms.device):
             training, validation = examples.split(self.seed)
-            encoder, loss = self._start(problem, validation, hooks)
+            encoder, loss = self._start(problem, training, validation, stages)
             steps = self._default_steps(encoder, training) if self.steps is None else self.steps
             schedule = Schedule(steps, self.batch_size, self.seed)
-            fit(encoder, training, validation, loss, schedule, hooks)
+            fit(encoder, training, validation, loss, schedule, stages.hooks("encoder", "training"))
         return encoder
 
-    def _start(self, problem: Problem, validation: Examples, hooks: Hooks) -> tuple[Encoder, Loss]:
-        """The best untrained encoder among the architecture's candidates, and the loss."""
-        sample, device = validation._replace(rows=validation.rows[:512]), problem.atoms.device
-        signals = sample.batch(slice(None), device)[0].double()
+    def _start(
+        self, problem: Problem, training: Examples, validation: Examples, stages: Stages
+    ) -> tuple[Encoder, Loss]:
+        """The best of the architecture's candidates and its tuned tied form, and the loss."""
+        sample = validation._replace(rows=validation.rows[:512])
+        hooks = stages.within("start").hooks("encoder", "tuning")
+        signals = sample.batch(slice(None), problem.atoms.device)[0].double()
         atom_scale = float(problem.atoms.norms.median())
         signal_scale = float(row_norms(signals).mean()) or problem.alpha / atom_scale
         signal_scale = float(row_scales(signals.new_tensor([signal_scale])))
@@ -121,22 +152,21 @@ class Recipe:
         if self.target == "objective":
             loss = objective_loss(problem, signal_scale)
 
-        def build(candidate: dict[str, Any]) -> Encoder:
-            lasso: dict[str, Any] = {
-                "positive": problem.positive,
-                "weights": problem.weights,
-                "l2": problem.atoms.l2,
-            }
-            arguments = lasso | candidate | self.options
-            arguments["signal_scale"] = signal_scale
-            return self.architecture(problem.dictionary, problem.alpha, self.depth, **arguments).to(
-                device
-            )
+        def error(encoder: Encoder) -> float:
+            return hooks.ranks.agree(mean_loss(encoder, sample, loss))
 
-        candidates = self.architecture.candidates(problem, signals)
-        if len(candidates) > 1:
-            candidates = [min(candidates, key=lambda c: mean_loss(build(c), sample, loss))]
-        return build(hooks.ranks.agree(candidates[0])), loss
+        def best(recipe: Recipe) -> Encoder:
+            candidates = hooks.ranks.agree(recipe.candidates(problem, signals))
+            return min((recipe.build(problem, c, signal_scale) for c in candidates), key=error)
+
+        plain = best(self)
+        if self.architecture.tied is None:
+            return plain, loss
+        tied, steps = best(self.tied()), TUNING_STEPS if self.steps is None else self.steps
+        schedule = Schedule(min(steps, TUNING_STEPS), self.batch_size, self.seed)
+        fit(tied, training, sample, loss, schedule, hooks)
+        (tuned := copy.deepcopy(plain)).adopt(tied)
+        return min(plain, tuned, key=error), loss
 
     def _default_steps(self, encoder: Encoder, training: Examples) -> int:
         affordable = WORK / (encoder.record().training_work * self.batch_size)

@@ -8,6 +8,7 @@ from typing import Any
 
 from lista import checks
 from lista.atomic import atomic_path
+from lista.classifier.fitting import CODERS
 from lista.classifier.src import load_classifier
 from lista.data.dataset import Dataset
 from lista.data.disk import chunks
@@ -27,6 +28,10 @@ def run(settings: Classify) -> None:
     if settings.output is not None:
         output = outputs.new_file(settings.output, "output", (".csv",), settings.overwrite)
     classifier = load_classifier(model_file(settings, CLASSIFIER), settings.device)
+    if checks.choice(settings.coder or classifier.coder, "coder", CODERS) == "exact":
+        classifier = classifier.with_exact_coder()
+    elif classifier.coder == "exact":
+        raise InputError("coder=learned needs a model with a network, and this one has none")
     if settings.threshold is not None:
         classifier.threshold_ = checks.number(settings.threshold, "threshold", zero=True)
     classifier.__dict__.pop("feature_names_in_", None)  # the reader matches columns by name

@@ -95,6 +95,6 @@ def train_encoder(
         atoms, alpha, positive=settings.positive, l2=settings.l2, device=device
     )
     plan = recipe(settings)
-    encoder = plan.train(problem, plan.examples(problem, signals, stages), stages.hooks("encoder"))
+    encoder = plan.train(problem, plan.examples(problem, signals, stages), stages)
     encoder.preprocessing = preprocessing
     return encoder

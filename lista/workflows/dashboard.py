@@ -44,7 +44,7 @@ class Dashboard:
             )
             for part, examples in parts.items():
                 for name, value in _measure(model, examples, loss).items():
-                    # A second fit, for calibration or a block, shows only its loss.
+                    # A tuned start, or a block, shows only its loss.
                     if not prefix or name == "loss":
                         self.writer.add_scalar(f"{name}/{prefix}{part}", value, step)
 
@@ -103,7 +103,7 @@ def _measure(model: Trainable, examples: Examples, loss: Loss) -> dict[str, floa
     if isinstance(model, Encoder):
         found["objective"] = model.problem(signals.device).objective(signals, codes).mean()
     if isinstance(model, Encoder | Folds) and targets is not None:
-        found["code_error"] = code_error(codes, targets[:, : codes.shape[1]])
+        found["code_error"] = code_error(codes, targets)
     return {name: float(value) for name, value in found.items()}
 
 

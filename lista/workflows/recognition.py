@@ -32,7 +32,7 @@ class Labelled(NamedTuple):
 def configure(settings: Train, split: Split, device: torch.device) -> SRC:
     options = dataclasses.asdict(settings.classifier)
     del options["max_samples"]
-    classifier = SRC("learned", **options, device=str(device), random_state=settings.seed)
+    classifier = SRC(**options, device=str(device), random_state=settings.seed)
     classifier.set_params(
         image_shape=stored_shape(split.dataset.layout), max_atoms=MAX_DEFAULT_ATOMS
     )
@@ -76,26 +76,26 @@ def fit(classifier: SRC, samples: Labelled, settings: Train, stages: SavedStages
     return classifier.fit_in_stages(*samples, _plan(classifier, settings), stages)
 
 
-def fit_half(
-    classifier: SRC, samples: Labelled, settings: Train, stages: SavedStages
-) -> SRC | None:
-    """A classifier that knows every other class, to whom the rest are strangers."""
+def fit_half(classifier: SRC, samples: Labelled, stages: SavedStages) -> SRC | None:
+    """Exact SRC that knows every other class, to whom the rest are strangers."""
     if len(classifier.classes_) < 3:
         return None
     known = samples.select(np.isin(samples.labels, classifier.classes_[::2]))
-    half = clone(classifier).set_params(false_reject_rate=None, alpha=classifier.alpha_)
-    if compresses := classifier.plan().compresses(len(samples.rows)):
+    half = clone(classifier)
+    half.set_params(coder="exact", false_reject_rate=None, alpha=classifier.alpha_)
+    if classifier.plan().compresses(len(samples.rows)):
         half.set_params(max_atoms=max(2, len(classifier.recognizers_[0].gallery.atoms) // 2))
-    if compresses or classifier.arch is not None:  # a second whole network would double the run
-        half.set_params(coder="exact", arch=None)
     plan = dataclasses.replace(half.plan(), whitening=classifier.whitening_).narrowed(known.labels)
     return half.fit_in_stages(*known, plan, stages.within("strangers"))
 
 
 def score(classifier: SRC, test: Labelled) -> tuple[dict[str, float], np.ndarray]:
-    """Accuracy and speed by each coder, and the learned one's labels."""
-    metrics = {}
-    for name, model in ("exact", classifier.with_exact_coder()), ("learned", classifier):
+    """Accuracy and speed by each coder, and the classifier's own labels."""
+    models, metrics = {"exact": classifier.with_exact_coder()}, {}
+    if classifier.coder == "learned":
+        models |= {"network": classifier.with_network_alone(), "learned": classifier}
+        metrics["teacher_share"] = float(classifier.answered_by_teacher(test.rows).mean())
+    for name, model in models.items():
         model.recognize(test.rows[:1])
         start = time.perf_counter()
         found = model.recognize(test.rows)
@@ -105,9 +105,7 @@ def score(classifier: SRC, test: Labelled) -> tuple[dict[str, float], np.ndarray
     return metrics, found.labels
 
 
-def stranger_scores(half: SRC, test: Labelled) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Which queries are of enrolled classes, and each coder's SCI for them."""
+def stranger_scores(half: SRC, test: Labelled) -> tuple[np.ndarray, np.ndarray]:
+    """Which queries are of enrolled classes, and their SCI."""
     test = test.select(np.arange(0, len(test.rows), 1 + len(test.rows) // MAX_STRANGER_QUERIES))
-    models = {half.coder: half} | ({} if half.robust else {"exact": half.with_exact_coder()})
-    scores = {name: model.recognize(test.rows).sci for name, model in models.items()}
-    return np.isin(test.labels, half.classes_), scores
+    return np.isin(test.labels, half.classes_), half.recognize(test.rows).sci

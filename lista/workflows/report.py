@@ -6,25 +6,56 @@ from typing import Any
 
 from lista.workflows.run_folder import CLASSIFIER, ENCODER
 
+FAR = 0.5  # a relative code error from which the report says so
+CODE_COLUMNS = {
+    "code_error": ("code error", ".4g"),
+    "relative_code_error": ("relative", ".3f"),
+    "nonzero_share": ("non-zero", ".1%"),
+    "rows_per_second": ("rows/s", ",.0f"),
+}
+CLASS_COLUMNS = {"accuracy": ("accuracy", ".2%"), "queries_per_second": ("queries/s", ",.0f")}
+
+
+def _table(
+    metrics: dict[str, Any], rows: dict[str, str], columns: dict[str, tuple[str, str]]
+) -> list[str]:
+    """The cell for a row and a column is the metric `column_row`; a row with none is left out."""
+    lines = [" " * 24 + "".join(f"{title:>12}" for title, _ in columns.values())]
+    for row, name in rows.items():
+        values = ((metrics.get(f"{key}_{row}"), form) for key, (_, form) in columns.items())
+        cells = ["" if value is None else format(value, form) for value, form in values]
+        if any(cells):
+            lines.append(f"{name:<24}" + "".join(f"{cell:>12}" for cell in cells))
+    return lines
+
 
 def _encoder_table(metrics: dict[str, Any]) -> list[str]:
     rows = "held-out" if metrics["held_out_rows"] else "training"
     title = "{n_atoms:,} atoms, alpha {alpha:.3g}, depth {depth}".format(**metrics)
-    lines = [f"{title}, on {rows} rows", f"{'':<22}{'code error':>12}{'rows/s':>14}"]
     names = {"learned": f"learned {metrics['arch']}", "ista": "ISTA", "fista": "FISTA"}
-    for key, name in (names | {"teacher": "teacher (exact)"}).items():
-        error, speed = metrics.get(f"code_error_{key}", 0), metrics[f"rows_per_second_{key}"]
-        lines.append(f"{name:<22}{error:>12.4g}{speed:>14,.0f}")
-    return [*lines, ""]
+    lines = _table(metrics, names | {"teacher": "teacher (exact)"}, CODE_COLUMNS)
+    if not metrics.get("relative_code_error_learned", 0) < FAR:
+        lines.append(
+            "The learned codes are far from the teacher's: all zeros would have a relative error "
+            "of 1.\nTry another encoder=, a larger encoder.depth or a larger alpha."
+        )
+    return [f"{title}, on {rows} rows", *lines, ""]
 
 
 def _classifier_table(metrics: dict[str, Any]) -> list[str]:
     title = "SRC fitted on {gallery_samples:,} samples, on {held_out_rows:,} held-out rows"
-    lines = [title.format(**metrics), f"{'':<22}{'accuracy':>12}{'queries/s':>14}"]
-    for name in "exact", "learned":
-        accuracy, speed = metrics[f"accuracy_{name}"], metrics[f"queries_per_second_{name}"]
-        lines.append(f"{name:<22}{accuracy:>12.2%}{speed:>14,.0f}")
-    return [*lines, ""]
+    names = {"exact": "exact", "learned": "learned", "network": "its network alone"}
+    lines = _table(metrics, names, CLASS_COLUMNS)
+    if "teacher_share" in metrics:
+        lines.append(who_answered(metrics["teacher_share"]))
+    return [title.format(**metrics), *lines, ""]
+
+
+def who_answered(teacher_share: float) -> str:
+    return (
+        f"The network answered {1 - teacher_share:.1%} of the queries, "
+        f"and left {teacher_share:.1%} to the teacher."
+    )
 
 
 def report(metrics: dict[str, Any], folder: Path) -> str:

@@ -96,11 +96,11 @@ class SavedStages(Stages):
         """For a loop inside `once`."""
         return FileCheckpoints(self._path(name), Ranks())
 
-    def hooks(self, name: str) -> Hooks:
+    def hooks(self, name: str, title: str) -> Hooks:
         monitor = self.monitor and self.monitor(self.prefix)
-        return Hooks(
-            self.progress, monitor, FileCheckpoints(self._path(name), self.ranks), self.ranks
-        )
+        title = self.prefix.replace(".", ": ") + title
+        checkpoints = FileCheckpoints(self._path(name), self.ranks)
+        return Hooks(title if self.progress else None, monitor, checkpoints, self.ranks)
 
     def label(self, problem: Problem, signals: Rows) -> Examples:
         return self.cache.label(problem, signals)

@@ -51,6 +51,7 @@ class Classifier:
     blocks: list[int] | None
     false_reject_rate: float | None
     max_samples: int
+    coder: str = "learned"  # also for the saved settings of a run that had no such option
 
 
 @dataclass
@@ -90,6 +91,7 @@ class Encode(Apply):
 class Classify(Apply):
     explain: str | None
     threshold: float | None
+    coder: str | None
 
 
 @dataclass

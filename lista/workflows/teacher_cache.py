@@ -54,7 +54,7 @@ class TeacherCache:
 
         def shards() -> Iterator[np.ndarray]:
             shown = self.ranks.leads and len(signals) > 1024
-            with progress_bar(shown, "teacher", len(signals), "row") as bar:
+            with progress_bar(shown, "solving for the teacher's codes", len(signals), "row") as bar:
                 for start in range(0, len(signals), height):
                     rows = checks.as_real(signals[start : start + height], "x")
                     with interrupts.deferred():

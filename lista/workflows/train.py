@@ -88,11 +88,7 @@ def _work(settings: Train, folder: Path | None, ranks: Ranks, device: torch.devi
                 classifier, samples, settings, stages.within("src") if encoder else stages
             )
             classifier.layout_, metrics["gallery_samples"] = dict(dataset.layout), len(samples.rows)
-            half = (
-                recognition.fit_half(classifier, samples, settings, stages)
-                if len(split.test)
-                else None
-            )
+            half = recognition.fit_half(classifier, samples, stages) if len(split.test) else None
             encoder = encoder or getattr(classifier, "encoder_", None)
         if folder is None or dashboard is None:
             return

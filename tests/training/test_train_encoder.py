@@ -83,9 +83,8 @@ def test_seeds_and_modes():
 
 def test_divergence_stops_clearly_with_the_best_weights(monkeypatch):
     untrained = lista.train_encoder(TRAIN, ATOMS, 0.1, arch="lista", steps=0)
-    monkeypatch.setattr(
-        type(untrained), "step_sizes", lambda self: dict.fromkeys(self.state_dict(), 1e6)
-    )
+    for kind in ARCHITECTURES["lista"], ARCHITECTURES["tied_lista"]:
+        monkeypatch.setattr(kind, "step_sizes", lambda self: dict.fromkeys(self.state_dict(), 1e6))
     with pytest.warns(lista.ConvergenceWarning, match="kept diverging"):
         encoder = lista.train_encoder(TRAIN, ATOMS, 0.1, arch="lista", steps=200)
     assert encoder(TEST).equal(untrained(TEST))

@@ -1,0 +1,1 @@
+arch: tied_lista
