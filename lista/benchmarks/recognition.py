@@ -37,10 +37,13 @@ PAPER = {
 LEARNED = [
     (kind, size) for kind in ("eigenfaces", "random", "laplacianfaces") for size in (120, 504)
 ]
-COLUMNS = "Exact", "Learned", "Untrained ADMM", "CRC", "Nearest neighbour", "Linear SVM"
+COLUMNS = (
+    *("Exact", "Learned", "Its network", "LISTA", "LFISTA", "Untrained ADMM"),
+    *("CRC", "Nearest neighbour", "Linear SVM"),
+)
 
 
-def _fit(data: Halves, setting: Setting, coder: str, **options: Any) -> lista.SRC:
+def fit(data: Halves, setting: Setting, coder: str, **options: Any) -> lista.SRC:
     return lista.SRC(coder, device=str(setting.device), **options).fit(
         data.train, data.train_labels
     )
@@ -55,9 +58,11 @@ def _baselines(data: Halves) -> list[float]:
 
 
 def _coders(data: Halves, setting: Setting, **options: Any) -> list[float]:
-    """The first three COLUMNS."""
-    learned, untrained = (_fit(data, setting, "learned", steps=n, **options) for n in (None, 0))
-    return [model.score(*data[2:]) for model in (learned.with_exact_coder(), learned, untrained)]
+    """The COLUMNS that are SRC."""
+    kinds: list[dict[str, Any]] = [{}, {"arch": "lista"}, {"arch": "lfista"}, {"steps": 0}]
+    models = [fit(data, setting, "learned", **kind, **options) for kind in kinds]
+    alone = [model.with_network_alone() for model in models]
+    return [m.score(*data[2:]) for m in (models[0].with_exact_coder(), models[0], *alone)]
 
 
 def features(setting: Setting) -> Iterator[Table]:
@@ -75,7 +80,7 @@ def features(setting: Setting) -> Iterator[Table]:
                 scores = _coders(data, setting, **options)
                 compared[kind, size].append(scores + _baselines(projected(data, kind, size, seed)))
             else:
-                scores = [_fit(data, setting, "exact", **options).score(*data[2:])]
+                scores = [fit(data, setting, "exact", **options).score(*data[2:])]
             exact[kind, size].append(scores[0])
     rows = [
         [kind, *(f"{percent(np.mean(exact[kind, n]))} ({cells[n]:.2f})" for n in cells)]
@@ -89,8 +94,10 @@ def features(setting: Setting) -> Iterator[Table]:
 
 def speed(setting: Setting) -> Iterator[Table]:
     data = projected(face_halves(setting, 0), "random", 504, 0)
-    _fit(data, setting, "learned", steps=1).predict(data.test)  # compiles the kernels
-    fits = {coder: once(_fit, data, setting, coder) for coder in ("learned", "exact")}
+    fit(data, setting, "learned", steps=1).predict(data.test)  # compiles the kernels
+    fits = {coder: once(fit, data, setting, coder) for coder in ("learned", "exact")}
+    for arch in "lista", "lfista":
+        fits[f'arch="{arch}"'] = once(fit, data, setting, "learned", arch=arch)
     # SPAMS gets the very lasso that the classifier chose.
     chosen = fits["exact"].result
     prepare = copy.deepcopy(chosen.recognizers_[0].preprocessing).cpu()
@@ -105,17 +112,17 @@ def speed(setting: Setting) -> Iterator[Table]:
         ]
 
     coders = {
-        f"`{name}`": (fit.result.predict, f"{fit.seconds:.1f} s") for name, fit in fits.items()
+        f"`{name}`": (run.result.predict, f"{run.seconds:.1f} s") for name, run in fits.items()
     }
     coders |= {"SRC on SPAMS": (on_spams, "")}
     batches = {name: best(predict, data.test) for name, (predict, _) in coders.items()}
     rows = []
-    for name, (predict, fit) in coders.items():
+    for name, (predict, fitting) in coders.items():
         seconds, labels = batches[name]
         alone = np.median([once(predict, row).seconds for row in data.test[:100, None]])
         times = duration(seconds / len(labels)), ratio(batches["SRC on SPAMS"].seconds / seconds)
         rows.append(
-            [name, percent((labels == data.test_labels).mean()), *times, duration(alone), fit]
+            [name, percent((labels == data.test_labels).mean()), *times, duration(alone), fitting]
         )
     header = "Coder", "Accuracy", "A query in a batch", "Over SPAMS", "A single query", "`fit`"
     yield Table("src-speed", header, rows)
@@ -130,7 +137,7 @@ def rejection(setting: Setting) -> Iterator[Table]:
         data = data._replace(train=data.train[kept], train_labels=data.train_labels[kept])
         options = {"features": "eigenfaces", "false_reject_rate": 0.05, "random_state": seed}
         for coder in "exact", "learned":
-            _, sci, accepted = _fit(data, setting, coder, **options).recognize(data.test)
+            _, sci, accepted = fit(data, setting, coder, **options).recognize(data.test)
             found.append(
                 [roc_auc_score(known, sci), 1 - accepted[known].mean(), accepted[~known].mean()]
             )

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from lista.benchmarks import commands, recognition, teacher
+from lista.benchmarks import commands, networks, recognition, teacher
 from lista.benchmarks.dictionary import dictionary
 from lista.benchmarks.encoders import encoders
 from lista.benchmarks.fast_path import fast_path
@@ -50,6 +50,8 @@ SECTIONS: dict[str, Callable[[Setting], Iterator[Any]]] = {
     "recovery": recovery,
     "mnist_codes": mnist_codes,
     "src_features": recognition.features,
+    "src_networks": networks.architectures,
+    "src_galleries": networks.galleries,
     "src_speed": recognition.speed,
     "rejection": recognition.rejection,
     "src_mnist": recognition.digits,

@@ -65,6 +65,23 @@ def planted(seed: int) -> tuple[np.ndarray, np.ndarray]:
     return (generator.standard_normal(active.shape) * active) @ atoms, atoms
 
 
+def spectra(n_each: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Six classes of curves that differ by one faint peak on a shared baseline, and their labels."""
+    generator, bands = np.random.default_rng(seed), np.linspace(0, 1, 120)
+    labels = np.arange(6).repeat(n_each)
+    heights = generator.normal(0.02 * labels, 0.003)[:, None]
+    tilts = generator.normal(0, 0.01, heights.shape)
+    curves = 2 - bands**2 + tilts * bands + heights * np.exp(-200 * (bands - 0.6) ** 2)
+    return generator.normal(curves, 0.001), labels
+
+
+def subspaces(n_classes: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Eight noisy rows from each of many three-dimensional subspaces, and their labels."""
+    generator = np.random.default_rng(seed)
+    rows = generator.normal(size=(n_classes, 8, 3)) @ generator.normal(size=(n_classes, 3, 48))
+    return generator.normal(rows, 0.3).reshape(-1, 48), np.arange(n_classes).repeat(8)
+
+
 def photographs(setting: Setting, part: str) -> list[ImageFile]:
     """Berkeley's "train" or "val"; without them, one of scikit-learn's two for each."""
     if setting.berkeley is None:
