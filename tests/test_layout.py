@@ -8,9 +8,9 @@ from tests.helpers import ROOT, python
 LAYERS = [
     {"errors", "progress", "atomic", "checkpoints", "distributed"},
     {"kernels"},
-    {"checks", "storage"},
+    {"checks", "storage", "memory"},
     {"sampling", "atoms"},
-    {"data"},
+    {"data", "outliers"},
     {"problem"},
     {"solvers"},
     {"encoders", "dictionary"},

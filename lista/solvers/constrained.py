@@ -15,7 +15,7 @@ from lista.problem import Problem
 from lista.solvers.batch import Batch, Stopping
 from lista.solvers.certified import solve_batch
 
-MAX_ROUNDS = 60
+MAX_ROUNDS, MAX_SPOILED = 60, 8
 SMALLEST_ALPHA = 1e-11  # of the largest useful one; correlations under it are rounding
 OUT_OF_SPAN = 1e-4 / SMALLEST_ALPHA  # a residual that correlates 1e-4 as much as its signal does
 
@@ -31,11 +31,13 @@ class _Search(NamedTuple):
     last_alpha: Tensor
     last_norm: Tensor
     bound: Tensor
+    spoiled: Tensor  # rounds in which only the rounding of the code kept it from passing
 
 
 def _next_alpha(search: _Search, norm: Tensor, aim: Tensor) -> _Search:
     alpha, last_alpha, last_norm = search.alpha, search.last_alpha, search.last_norm
     low, high = alpha.where(norm < aim, search.low), alpha.where(norm >= aim, search.high)
+    low = low.where(search.spoiled == 0, low.where(norm < aim, 0))  # rounding has moved the aim
     # On one support the squared residual is linear in alpha squared; across many, about a power.
     slope = (alpha.square() - last_alpha.square()) / (norm.square() - last_norm.square())
     near = (alpha.square() + slope * (aim.square() - norm.square())).sqrt()
@@ -47,25 +49,34 @@ def _next_alpha(search: _Search, norm: Tensor, aim: Tensor) -> _Search:
 
 
 def solve_constrained(
-    problem: Problem, batch: Batch, method: str, stopping: Stopping, epsilon: float, slack: float
+    problem: Problem,
+    batch: Batch,
+    method: str,
+    stopping: Stopping,
+    epsilon: float,
+    dtype: torch.dtype,
 ) -> tuple[Tensor, Tensor]:
-    """Float64 codes and relative gaps; the gap is infinite where no code meets the constraint.
-
-    A residual counts as zero under `slack` times the signal's norm.
-    """
-    batch = batch.on(problem.atoms.device)
+    """Codes of the type `dtype`, and their gaps; infinite where no code meets the constraint."""
+    batch, tol = batch.on(problem.atoms.device), stopping.tol
+    slack = max(1e-9, tol / 100)  # a smaller radius is reached by the method of multipliers
+    # With epsilon = 0, a residual under this share of the signal's norm counts as zero.
+    zero = 0.0 if epsilon else max(slack, 8 * torch.finfo(dtype).eps)
     scales = row_norms(batch.signals)[:, None]
-    codes = batch.signals.new_zeros(len(scales), problem.atoms.n_atoms)
+    codes = batch.signals.new_zeros(len(scales), problem.atoms.n_atoms, dtype=dtype)
     reach = problem.largest_useful_alpha(batch.signals / scales)
-    gaps = codes.new_full((len(codes),), torch.inf).where(scales[:, 0] > epsilon, 0)
+    gaps = scales.new_full((len(codes),), torch.inf).where(scales[:, 0] > epsilon, 0)
     pending = ((scales[:, 0] > epsilon) & (reach > 0)).nonzero()[:, 0]
     batch, reach, units = batch.select(pending), reach[pending], scales[pending]
     init = None if batch.init is None else batch.init / units
     batch, radius = Batch(batch.signals / units, batch.mask, init), epsilon / units[:, 0]
     first = reach * radius.pow(2.2).clamp(min=1e-5)
     zeros = torch.zeros_like(reach)
-    search = _Search(radius, first, SMALLEST_ALPHA * reach, zeros, reach, reach, zeros + 1, zeros)
-    shift, inner = torch.zeros_like(batch.signals), stopping._replace(tol=stopping.tol / 1e4)
+    # Each atom is judged as a unit one, so that a short or costly atom is not taken for rounding.
+    span = problem._replace(weights=problem.atoms.norms)
+    floor = SMALLEST_ALPHA * span.largest_useful_alpha(batch.signals)
+    cheapest = float((problem.alpha * problem.atoms.norms / problem.thresholds()).min())
+    search = _Search(radius, first, floor, zeros, reach, reach, zeros + 1, zeros, zeros)
+    shift = torch.zeros_like(batch.signals)
 
     for attempt in range(MAX_ROUNDS):
         if not len(pending):
@@ -73,37 +84,53 @@ def solve_constrained(
         lasso = batch._replace(signals=batch.signals + shift, alpha=search.alpha[:, None])
         if not attempt and batch.init is None:  # the CPU teacher can move alpha as it pivots
             lasso = lasso._replace(
-                radius=(radius * (1 - stopping.tol / 1e3)).where(radius > slack, 0)
+                radius=(radius * (1 - tol / 1e3 * (1 - radius))).where(radius > slack, 0)
             )
+        # Just outside the ball, a code lowers the lasso's objective by only the distance squared.
+        nearness = min(1, 100 * (1 - float(search.epsilon.max()))) if attempt else 1
+        inner = stopping._replace(tol=tol / 1e4 * nearness**2)
         found, lasso_gaps = solve_batch(problem, lasso, method, inner, torch.float64)
         residuals = problem.residuals(batch.signals, found, batch.mask)
         norm, dual = residuals.norm(dim=-1), residuals + shift
         value = (batch.signals * dual).sum(-1) - search.epsilon * dual.norm(dim=-1)
         bound = search.bound.fmax((value / problem.largest_useful_alpha(dual)).nan_to_num(0, 0, 0))
-        size = (found.abs() * (1 if problem.weights is None else problem.weights)).sum(-1)
-        equality = search.epsilon <= slack
-        pull = problem.largest_useful_alpha(residuals)
+        equality, pull = search.epsilon <= slack, span.largest_useful_alpha(residuals)
         # Rounding takes a signal a little out of the atoms' span, as when both were centred.
-        rounded = equality & (norm <= stopping.tol) & (pull <= OUT_OF_SPAN * norm * search.floor)
-        feasible = (norm <= search.epsilon.clamp(min=slack)) | rounded
-        gap = (1 - bound / size).clamp(min=0).where(feasible, torch.nan)
+        outside = (not epsilon) & (norm <= tol) & (pull <= OUT_OF_SPAN * norm * search.floor)
+        allowed = search.epsilon.clamp(min=zero).maximum((norm + zero) * outside)
+        feasible, size = norm <= allowed, _size(problem, found)
+        exact_gap = gap = (1 - bound / size).clamp(min=0).where(feasible, torch.nan)
+        returned, drift = (found * scales[pending]).to(dtype), torch.zeros_like(norm)
+        if dtype is not torch.float64:
+            rounded = returned / scales[pending]
+            drift = problem.residuals(batch.signals, rounded, batch.mask).norm(dim=-1) - norm
+            gap = (1 - bound / _size(problem, rounded)).clamp(min=0)
+            gap = gap.where(norm + drift <= allowed, torch.nan)
         # The lasso could not lower its residual however small alpha became.
-        settled = (norm > (1 - 1e-6) * search.last_norm) & (search.alpha <= search.floor)
+        lowest = cheapest * search.floor
+        settled = (norm > (1 - 1e-6) * search.last_norm) & (search.alpha <= lowest)
         infeasible = ~feasible & settled & (pull <= 100 * search.floor)
-        codes[pending], gaps[pending] = found * scales[pending], gap.where(~infeasible, torch.inf)
+        better = ~(gaps[pending] <= gap.nan_to_num(torch.inf)) | gaps[pending].isinf()
+        codes[pending[better]] = returned[better]
+        gaps[pending[better]] = gap.where(~infeasible, torch.inf)[better]
+        spoiled = search.spoiled + (feasible & (exact_gap <= tol) | ~drift.isfinite())
 
-        # Aim inside the constraint, by what costs a third of the tolerance.
-        margin = stopping.tol / 3 * search.alpha * size / search.epsilon
-        aim = search.epsilon - margin.clamp(search.epsilon * 1e-13, search.epsilon / 2)
+        # Aim inside the constraint, by what costs a third of the tolerance or what rounding adds.
+        margin = (tol / 3 * search.alpha * size / search.epsilon).fmax((1 + spoiled) * drift)
+        aim = search.epsilon - margin.clamp(search.epsilon * 1e-15, search.epsilon / 2)
         following = _next_alpha(search, norm, aim)
         lower = torch.where(feasible, search.alpha, search.alpha / 10)
-        alpha = lower.where(equality, following.alpha).maximum(search.floor)
+        alpha = lower.where(equality, following.alpha).maximum(lowest)
         shift = (dual * (alpha / search.alpha)[:, None]).where(equality[:, None], 0)
         search = following._replace(
-            alpha=alpha, last_alpha=search.alpha, last_norm=norm, bound=bound
+            alpha=alpha, last_alpha=search.alpha, last_norm=norm, bound=bound, spoiled=spoiled
         )
-        hopeless = infeasible | ~lasso_gaps.isfinite()
-        keep = (~(gap <= stopping.tol) & ~hopeless).nonzero()[:, 0]
+        hopeless = infeasible | ~lasso_gaps.isfinite() | (spoiled >= MAX_SPOILED)
+        keep = (~(gap <= tol) & ~hopeless).nonzero()[:, 0]
         batch, shift, pending = batch._replace(init=found).select(keep), shift[keep], pending[keep]
         search = _Search(*(part[keep] for part in search))
     return codes, gaps
+
+
+def _size(problem: Problem, codes: Tensor) -> Tensor:
+    return (codes.abs() * (1 if problem.weights is None else problem.weights)).sum(-1)

@@ -11,12 +11,14 @@ from torch import Tensor
 from lista import checks
 from lista.checks import ArrayLike, Device, Rows
 from lista.errors import ConvergenceWarning, InputError, ZeroCodesWarning
+from lista.memory import require_room
 from lista.problem import Problem
 from lista.progress import progress_bar
 from lista.solvers.batch import Batch, Stopping
 from lista.solvers.certified import METHODS, NUMPY_TYPES, runs_in_numba, solve_batch
 from lista.solvers.constrained import solve_constrained
 from lista.solvers.solution import Solution, SparseRows
+from lista.solvers.start import with_thin_start
 from lista.solvers.teacher_cpu import teach_on_cpu
 
 DEFAULT_TOL = 1e-4
@@ -90,6 +92,8 @@ def solve(
     if sparse and len(leading) != 1:
         raise InputError("sparse=True needs x of the shape (n_samples, n_features)")
 
+    if init is not None and method == "cd":
+        batch = with_thin_start(problem, batch)
     codes, gaps = solve_rows(problem, batch, dtype, stopping, method, epsilon, sparse, progress)
     converged = gaps <= tol
     if not converged.all():
@@ -179,6 +183,9 @@ def solve_rows(
 ) -> tuple[Tensor, np.ndarray]:
     """Codes, on the signals' device, and float64 gaps for rows that are already checked."""
     atoms, n_rows, in_numba = problem.atoms, len(batch.signals), runs_in_numba(problem, method)
+    if not sparse:
+        size, job = n_rows * atoms.n_atoms * dtype.itemsize, f"coding {n_rows:,} rows"
+        require_room(size, job, "pass sparse=True, or fewer rows", checks.device_of(batch.signals))
     direct = in_numba and epsilon is None and dtype in NUMPY_TYPES
     if direct and not (sparse or progress):  # the kernel chunks by itself, and writes in place
         out = np.zeros((n_rows, atoms.n_atoms), NUMPY_TYPES[dtype])
@@ -193,11 +200,8 @@ def solve_rows(
             if epsilon is None:
                 codes, gap = solve_batch(problem, batch.select(slab), method, stopping, dtype)
             else:
-                slack = max(1e-9, stopping.tol / 100, 8 * torch.finfo(dtype).eps)
                 part = batch.select(slab)
-                codes, gap = solve_constrained(problem, part, method, stopping, epsilon, slack)
-                codes = codes.to(dtype)
-                gap = gap.where(codes.isfinite().all(-1), torch.nan)
+                codes, gap = solve_constrained(problem, part, method, stopping, epsilon, dtype)
             gaps[slab] = gap.cpu().numpy()
             if sparse:
                 rows.append(codes)

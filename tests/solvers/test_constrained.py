@@ -49,3 +49,34 @@ def test_centred_signals_are_feasible_despite_their_rounding():
     x, atoms = (part - part.mean(1, keepdims=True) for part in gaussian(6, 40, 12))
     rounded = lista.solve(x + 2e-6, atoms.astype(np.float32), epsilon=0).codes.abs().sum(1)
     np.testing.assert_allclose(rounded, lista.solve(x, atoms, epsilon=0).codes.abs().sum(1), 2e-4)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_signals_just_outside_epsilon(dtype):
+    x, atoms = gaussian(30, 40, 12)
+    x = (x * (1 + np.logspace(-6, -2, 30))[:, None]).astype(dtype)
+    codes = lista.solve(x, atoms, epsilon=1.0).codes.double().numpy()
+    # So close, one atom does it, by the smaller root of |x - z * d| = 1.
+    x = x.astype(float)
+    pull = abs(x @ atoms.T).max(1)
+    best = pull - np.sqrt(pull**2 + 1 - (x**2).sum(1))
+    np.testing.assert_allclose(abs(codes).sum(1)[:20], best[:20], rtol=2e-4)
+
+
+@pytest.mark.filterwarnings("ignore::lista.errors.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("dtype", "epsilon", "least"),
+    [("f4", 1e-9, 0), ("f4", 1e-5, 1), ("f4", 0.01, 1), ("f2", 1e-5, 0), ("f2", 0.2, 0.5)],
+)
+def test_converged_codes_are_within_epsilon_as_returned(dtype, epsilon, least):
+    x, atoms = gaussian(30, 40, 12)
+    solution = lista.solve(x := x.astype(dtype), atoms, epsilon=epsilon)
+    passed = solution.converged.numpy()
+    norms = np.linalg.norm(x - solution.codes.double().numpy() @ atoms, axis=1)
+    assert passed.mean() >= least and (norms[passed] <= epsilon * (1 + 1e-12)).all()
+
+
+@pytest.mark.parametrize("length", [1e-6, 1e-9, 1e-13])
+def test_a_short_atom_is_neither_rounding_nor_out_of_reach(length):
+    codes = lista.solve([[1, 1e-5], [0, 1]], np.diag([1, length]), epsilon=0).codes
+    np.testing.assert_allclose(codes.numpy() * [1, length], [[1, 1e-5], [0, 1]], atol=1e-6)

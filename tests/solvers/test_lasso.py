@@ -5,6 +5,9 @@ from sklearn.linear_model import ElasticNet, LassoLars
 
 import lista
 from lista.kernels.cpu import jit
+from lista.problem import Problem
+from lista.solvers.batch import Batch
+from lista.solvers.start import with_thin_start
 from tests.helpers import coherent, gaussian, textbook_gap
 
 
@@ -106,3 +109,18 @@ def test_a_dictionary_too_large_for_its_gram_matrix():
     pull = (x - codes @ atoms) @ atoms.T
     assert abs(pull).max() <= 0.05 * 1.001
     np.testing.assert_allclose(pull[codes != 0], 0.05 * np.sign(codes[codes != 0]), rtol=1e-3)
+
+
+@pytest.mark.parametrize("l2", [0, 0.05])
+def test_a_dense_start_is_thinned_and_a_good_one_kept(l2):
+    x, atoms = gaussian(3, 400, 6)
+    problem, best = Problem.create(atoms, 0.01, l2=l2), lista.solve(x, atoms, 0.01, l2=l2).codes
+    noise = np.random.default_rng(0).standard_normal(best.shape)
+    start = best.numpy() + noise * np.array([[0], [1e-9], [1]])
+    given, thin = start.copy(), with_thin_start(problem, Batch(x, init=start)).init
+    assert thin[0].equal(best[0]) and (start == given).all()
+    assert (
+        thin[1].count_nonzero() <= max(6, best[1].count_nonzero()) and thin[2].count_nonzero() == 6
+    )
+    codes = lista.solve(x, atoms, 0.01, l2=l2, init=start).codes
+    assert textbook_gap(x, atoms, codes, 0.01, l2=l2).max() <= 1e-4

@@ -1,0 +1,38 @@
+"""Thin out a dense warm start: the teacher's work grows with the cube of a start's support."""
+
+import torch
+
+from lista import checks
+from lista.problem import Problem
+from lista.solvers.batch import Batch
+
+CLOSE = 0.1  # a relative gap under which a start's support is worth keeping, however large
+ENTRIES = 2**20
+
+
+def with_thin_start(problem: Problem, batch: Batch) -> Batch:
+    """Without the elastic-net term, some optimal code has no more atoms than there are features."""
+    atoms, start = problem.atoms, batch.init
+    assert start is not None
+    if atoms.n_atoms <= atoms.n_features:
+        return batch
+    height = max(1, ENTRIES // atoms.n_atoms)
+    for first in range(0, len(start), height):
+        rows = slice(first, first + height)
+        if not ((start[rows] != 0).sum(1) > 2 * atoms.n_features).any():
+            continue
+        if start is batch.init:
+            start = checks.to_tensor(start).clone()
+        part = batch.select(rows).on(atoms.device)
+        codes = part.first_codes(problem)
+        sizes = codes.abs() * atoms.norms
+        keep = torch.zeros_like(codes, dtype=torch.bool)
+        keep.scatter_(1, sizes.topk(atoms.n_features).indices, True)
+        if atoms.l2:  # keep what a coordinate step would not set to zero
+            pull = problem.residuals(part.signals, codes, part.mask) @ problem.dictionary.T
+            pull += codes * (atoms.norms.square() - atoms.l2)
+            close = problem.certify(part.signals, codes, part.mask).gap[:, None] < CLOSE
+            keep |= close & (problem.pull(pull) > problem.thresholds())
+        keep |= (codes != 0).sum(1, keepdim=True) <= 2 * atoms.n_features
+        start[rows] = (codes * keep).to(start)
+    return batch._replace(init=start)
