@@ -17,6 +17,7 @@ from lista.errors import InputError
 
 FORMAT_VERSION = 2
 Tensors = dict[str, Tensor]
+UNUSABLE = LookupError, TypeError, ValueError, RuntimeError, AttributeError
 
 
 def _checksum(description: str, tensors: Tensors) -> str:
@@ -26,7 +27,25 @@ def _checksum(description: str, tensors: Tensors) -> str:
     return str(total)
 
 
-def save(path: PathLike, kind: str, description: dict[str, Any], tensors: Tensors) -> None:
+@contextmanager
+def checked(kind: str) -> Iterator[None]:
+    """Surrounds a trial of loading what is about to be saved."""
+    try:
+        yield
+    except UNUSABLE as error:
+        raise InputError(
+            f"this {kind} would not load again, so it was not saved: {error}"
+        ) from error
+
+
+def as_loaded(description: dict[str, Any], tensors: Tensors) -> tuple[dict[str, Any], Tensors]:
+    """What `load` would give for them."""
+    return json.loads(json.dumps(description)), {k: v.detach().cpu() for k, v in tensors.items()}
+
+
+def save(
+    path: PathLike, kind: str, description: dict[str, Any], tensors: Tensors, private: bool = False
+) -> None:
     tensors = {
         name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
         for name, tensor in tensors.items()
@@ -39,7 +58,7 @@ def save(path: PathLike, kind: str, description: dict[str, Any], tensors: Tensor
         "description": text,
         "crc32": _checksum(text, tensors),
     }
-    write_atomically(path, safetensors.torch.save(tensors, metadata))
+    write_atomically(path, safetensors.torch.save(tensors, metadata), private)
 
 
 @contextmanager
@@ -59,7 +78,7 @@ def load(path: PathLike, kind: str) -> Iterator[tuple[dict[str, Any], Tensors]]:
         raise InputError(f"{path} is damaged: its checksum does not match")
     try:
         yield json.loads(metadata["description"]), tensors
-    except (LookupError, TypeError, ValueError, RuntimeError, AttributeError) as error:
+    except UNUSABLE as error:
         raise InputError(f"{path} does not hold a usable {kind}: {error}") from error
 
 
