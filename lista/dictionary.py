@@ -9,6 +9,8 @@ from lista.atoms import Atoms, row_norms, row_scales, unit_rows
 from lista.checkpoints import Checkpoints
 from lista.checks import ArrayLike, Device
 from lista.errors import InputError
+from lista.memory import require_room
+from lista.outliers import ALLOWANCE, excess, usual_limit
 from lista.problem import Problem
 from lista.progress import progress_bar
 from lista.sampling import draw_indices, take
@@ -67,8 +69,13 @@ def learn_dictionary(
     def project(atoms: Tensor) -> Tensor:
         return unit_rows(atoms.clamp(min=0) if positive_atoms else atoms)
 
+    rows, width = min(size, len(signals)), signals.shape[1]
+    room = 16 * n_atoms * (n_atoms + 4 * width) + 24 * rows * (n_atoms + width)
+    require_room(room, f"learning {n_atoms:,} atoms", "lower n_atoms or batch_size", device)
     largest = _largest_norm(signals, alpha)
-    scale = float(row_scales(torch.tensor([largest], dtype=torch.float64)))
+    # Rows far over this are scaled to an ordinary size, which must leave them a code.
+    limit = max(usual_limit(draw(0, 1024)), ALLOWANCE**2 * alpha)
+    scale = float(row_scales(torch.tensor([min(largest, limit)], dtype=torch.float64)))
     atoms = _first_atoms(draw(0, n_atoms), init, n_atoms, seed, positive_atoms)
     state = checkpoints.load() or {
         "step": torch.tensor(0),
@@ -88,7 +95,9 @@ def learn_dictionary(
     ):
         for step in range(int(state["step"]) + 1, steps + 1):
             # The first steps only need a direction, which a few rows give.
-            batch = (draw(step, min(size, size * (step + 8) // 32 + 1)) / scale).float()
+            batch = draw(step, min(size, size * (step + 8) // 32 + 1))
+            over = excess(batch, limit)
+            batch = (batch / (scale * over * over.clamp(max=ALLOWANCE))).float()
             problem = Problem(Atoms(atoms, l2), alpha / scale, positive)
             if init is None and step < ANNEALING * steps:
                 problem = _anneal(problem, batch, step / (ANNEALING * steps))
@@ -103,7 +112,8 @@ def learn_dictionary(
                 residuals = batch - codes @ atoms
             atoms = _improve(atoms, code_moments, cross_moments, positive_atoms)
             if residuals is not None:
-                _replace_idle(atoms, code_moments, cross_moments, project(_worst(residuals)))
+                fresh = project(_worst(residuals))
+                _replace_idle(atoms, code_moments, cross_moments, fresh, positive)
             bar.update()
             if checkpoints.due() or step == steps:
                 saved = dict(zip(names, (atoms, code_moments, cross_moments), strict=True))
@@ -167,7 +177,7 @@ def _worst(residuals: Tensor) -> Tensor:
 
 
 def _replace_idle(
-    atoms: Tensor, code_moments: Tensor, cross_moments: Tensor, candidates: Tensor
+    atoms: Tensor, code_moments: Tensor, cross_moments: Tensor, candidates: Tensor, positive: bool
 ) -> None:
     """Give a fresh direction to dead atoms, the lesser of each twin, and the least needed atom.
 
@@ -175,7 +185,9 @@ def _replace_idle(
     """
     energy = code_moments.diagonal()
     rank = energy.argsort(stable=True).argsort()
-    cosines = (atoms @ atoms.T).fill_diagonal_(0).abs_()
+    cosines = (atoms @ atoms.T).fill_diagonal_(0)
+    # Only a negative code lets an atom stand in for its opposite.
+    cosines = cosines.clamp_(min=0) if positive else cosines.abs_()
     closest = cosines.where(rank[:, None] < rank, 0).amax(-1)
     need = energy * (1 - closest.square())
     spare = (need == need.min()) & (need < SPARE * need.median())

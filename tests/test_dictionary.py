@@ -56,3 +56,20 @@ def test_the_transformer_gives_the_solvers_codes():
     x, atoms = gaussian()
     codes = lista.SparseCoder(atoms, alpha=0.1, sparse=True, device="cpu").fit_transform(x)
     np.testing.assert_array_equal(codes.toarray(), lista.solve(x, atoms, 0.1).codes)
+
+
+def test_non_negative_codes_keep_opposite_atoms():
+    generator, half = np.random.default_rng(0), gaussian(1, 6, 12)[1]
+    atoms = np.vstack([half, -half])
+    x = (atoms[generator.integers(12, size=(2000, 2))] * generator.uniform(1, 2, (2000, 2, 1))).sum(
+        1
+    )
+    found = lista.learn_dictionary(x, 12, 0.1, positive=True).numpy()
+    assert (atoms @ found.T).max(1).min() > 0.99
+
+
+@pytest.mark.parametrize("size", [1e4, 1e30])
+def test_a_huge_row_does_not_spoil_the_atoms(size):
+    x, atoms = planted(0)
+    x[::500] = size * gaussian(6)[0]
+    assert abs(atoms @ lista.learn_dictionary(x, 50, 0.1).numpy().T).max(1).min() > 0.98

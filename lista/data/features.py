@@ -13,6 +13,7 @@ from torch import Tensor
 from lista import checks
 from lista.atoms import unit_rows
 from lista.errors import InputError
+from lista.memory import require_room
 
 SUPERVISED = ("fisherfaces", "laplacianfaces")
 FEATURES = ("downsample", "eigenfaces", "random", *SUPERVISED)
@@ -35,6 +36,8 @@ def fit_features(
     if size is not None and checks.count(size, "n_components") > limit:
         raise InputError(f"these samples allow at most {limit} {kind} features, not {size}")
     size = size or min(DEFAULT_SIZE, limit)
+    job = f"finding {size:,} {kind} features of {n_pixels:,} values"
+    require_room(12 * n_pixels * size, job, "lower n_components")
     if kind == "random":
         normal = np.random.default_rng(seed).standard_normal((n_pixels, size), np.float32)
         return torch.from_numpy(normal) / n_pixels**0.5
@@ -65,7 +68,11 @@ def _averages(length: int, count: int) -> Tensor:
 
 def principal_axes(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """Up to `count` leading right singular vectors, as columns, and their squared values."""
-    wide = len(rows) < rows.shape[1]
+    wide, job = (
+        len(rows) < rows.shape[1],
+        "finding the axes of {:,} rows of {:,}".format(*rows.shape),
+    )
+    require_room(32 * min(rows.shape) ** 2, job, "take fewer samples or smaller ones", rows.device)
     values, vectors = torch.linalg.eigh((rows @ rows.T if wide else rows.T @ rows).double())
     values, vectors = values.flip(0)[:count].clamp(min=0), vectors.flip(1)[:, :count].to(rows.dtype)
     if wide:  # a direction that the rows lack becomes a zero column
@@ -89,6 +96,9 @@ def _fisher(rows: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
 
 def _laplacian(rows: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
     """X'DX and X'LX for a graph that joins each class by similarity (He et al. 2005)."""
+    largest = int(classes.bincount().max())
+    job = f"finding laplacianfaces for a class of {largest:,} samples"
+    require_room(32 * largest**2, job, 'take fewer samples, or features="fisherfaces"')
     spread, roughness = rows.new_zeros(2, rows.shape[1], rows.shape[1])
     for members in rows[classes.argsort(stable=True)].split(classes.bincount().tolist()):
         distances = torch.cdist(members, members).square()

@@ -20,7 +20,14 @@ def _windows(file: ImageFile, size: int) -> np.ndarray:
 
 def random_patches(files: Sequence[ImageFile], size: int, count: int, seed: int) -> np.ndarray:
     """Up to `count` distinct patches that are not flat, shuffled, about as many from each image."""
-    generator, parts = np.random.default_rng(seed), []
+    return placed_patches(files, size, count, seed)[0]
+
+
+def placed_patches(
+    files: Sequence[ImageFile], size: int, count: int, seed: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`random_patches`; each one's first column; and how many first columns its image allows."""
+    generator, parts, positions = np.random.default_rng(seed), [], []
     for file in files:
         windows = _windows(file, size)
         n_places = windows.shape[0] * windows.shape[1]
@@ -28,12 +35,15 @@ def random_patches(files: Sequence[ImageFile], size: int, count: int, seed: int)
             n_places, min(n_places, -(-2 * count // len(files))), replace=False
         )
         patches = windows[np.divmod(places, windows.shape[1])].reshape(-1, size * size)
-        parts.append(patches[patches.std(1) >= FLAT])
+        parts.append(patches[kept := patches.std(1) >= FLAT])
+        positions.append(np.broadcast_arrays(places[kept] % windows.shape[1], windows.shape[1]))
     if not len(patches := np.concatenate(parts)):
         raise InputError(
             f"every patch is flat: none has a deviation of {FLAT} on a scale of 0 to 1"
         )
-    return patches[generator.permutation(len(patches))[:count]]
+    chosen = generator.permutation(len(patches))[:count]
+    columns, n_columns = np.concatenate(positions, 1)[:, chosen]
+    return patches[chosen], columns, n_columns
 
 
 def tiled_patches(files: Sequence[ImageFile], size: int) -> Iterator[np.ndarray]:
