@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 import torch
+from sklearn.datasets import load_digits
 
 import lista
+from lista.encoders import ARCHITECTURES
 from tests.helpers import coherent, faces, gaussian, textbook_gap
 
 pytestmark = pytest.mark.cuda
@@ -51,3 +53,19 @@ def test_classifier(coder, options):
     images, labels = faces()
     classifier = lista.SRC(coder, steps=10, device="cuda", **options).fit(images[::2], labels[::2])
     assert classifier.score(images[1::2], labels[1::2]) >= 0.95
+
+
+@pytest.mark.parametrize("arch", [None, "lista", "lfista", "lcod"])
+def test_a_network_is_held_to_the_teacher(arch):
+    x, y = load_digits(return_X_y=True)
+    classifier = lista.SRC("learned", arch=arch, steps=20, device="cuda").fit(x[::2], y[::2])
+    exact = classifier.with_exact_coder().predict(x[1::2])
+    assert (classifier.predict(x[1::2]) != exact).mean() < 0.01
+
+
+def test_a_state_dict_moves_between_devices():
+    x, atoms = map(on_gpu, gaussian(300, 70, 20))
+    trained = lista.train_encoder(x, atoms, 0.1, arch="lfista", steps=20)
+    fresh = ARCHITECTURES["lfista"](atoms.cpu(), 0.5)
+    fresh.load_state_dict(trained.state_dict())
+    torch.testing.assert_close(fresh(x.cpu()), trained(x).cpu(), atol=1e-4, rtol=1e-3)

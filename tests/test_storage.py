@@ -20,9 +20,10 @@ def saved(tmp_path):
     return tmp_path / "encoder.safetensors"
 
 
-def test_files_of_every_released_format_open_whole():
-    expected = np.load(FORMATS / "version1" / "expected.npz")
-    files = sorted((FORMATS / "version1").glob("*.safetensors"))
+@pytest.mark.parametrize("version", range(1, storage.FORMAT_VERSION + 1))
+def test_files_of_every_released_format_open_whole(version):
+    expected = np.load(FORMATS / f"version{version}" / "expected.npz")
+    files = sorted((FORMATS / f"version{version}").glob("*.safetensors"))
     assert {file.stem for file in files} == set(expected) - {"x"}
     for file in files:
         if file.stem.startswith("src"):
@@ -69,3 +70,11 @@ def test_a_full_disk_leaves_the_last_good_file(saved, monkeypatch):
     with pytest.raises(OSError, match="cannot write .*encoder.safetensors: No space"):
         ARCHITECTURES["admm"](np.eye(3), 0.1).save(saved)
     assert saved.read_bytes() == content and list(saved.parent.iterdir()) == [saved]
+
+
+def test_a_classifier_whose_labels_a_file_cannot_hold_is_not_saved(tmp_path):
+    classifier = lista.SRC(alpha=0.1).fit(np.eye(2), ["a", "b"])
+    classifier.classes_ = np.array([b"a", b"b"])
+    with pytest.raises(lista.InputError, match="was not saved"):
+        classifier.save(tmp_path / "src.safetensors")
+    assert not list(tmp_path.iterdir())

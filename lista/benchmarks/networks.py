@@ -73,7 +73,8 @@ def _galleries(setting: Setting, seed: int) -> Iterator[tuple[str, Halves]]:
     }
     for name, load in bundled.items():
         yield name, halves(*load(return_X_y=True))
-    yield "Digits, one a class", halves(*datasets.load_digits(return_X_y=True), 1)
+    digits = datasets.load_digits()
+    yield "Digits, one a class", halves(digits.data, digits.target, 1)
     if setting.yale is not None:
         faces = projected(face_halves(setting, seed), "downsample", 504, seed)
         for each in 2, 4:

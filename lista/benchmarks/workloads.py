@@ -66,7 +66,7 @@ def planted(seed: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def spectra(n_each: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Six classes of curves that differ by one faint peak on a shared baseline, and their labels."""
+    """Six classes of curves that differ by one faint peak on one baseline, and their labels."""
     generator, bands = np.random.default_rng(seed), np.linspace(0, 1, 120)
     labels = np.arange(6).repeat(n_each)
     heights = generator.normal(0.02 * labels, 0.003)[:, None]

@@ -19,7 +19,7 @@ from lista.classifier.robust_training import damaged_copies, train_robust_coder
 from lista.classifier.trust import Trial, find_referral
 from lista.data.features import FEATURES, SUPERVISED, fit_features, whitening
 from lista.data.preprocessing import Preprocessing
-from lista.data.splits import hold_out
+from lista.data.splits import hold_out, originals
 from lista.dictionary import learn_dictionary
 from lista.errors import InputError
 from lista.progress import progress_bar
@@ -150,7 +150,12 @@ def _features(samples: Tensor, classes: Tensor, plan: Plan, progress: bool) -> T
         )
         # Features that saw a sample's label would make it look easy under every alpha.
         alpha, strength = selection.choose(
-            gallery, plan.seed, tall, refit if plan.features in SUPERVISED else None, progress
+            gallery,
+            originals(samples),
+            plan.seed,
+            tall,
+            refit if plan.features in SUPERVISED else None,
+            progress,
         )
     if strength:
         matrix = whitening(signals, strength)
@@ -174,7 +179,9 @@ def _untrained(
 def _folds(whole: Recognizer, samples: Tensor, plan: Plan, most_rows: int) -> list[Trial]:
     """The fit as it would be without each of a few folds, with that fold's samples."""
     classes, trials = whole.gallery.classes, []
-    masks = whole.gallery.folds(max(FOLDS, math.ceil(len(samples) / MAX_HELD_OUT)), plan.seed)
+    masks = whole.gallery.folds(
+        max(FOLDS, math.ceil(len(samples) / MAX_HELD_OUT)), plan.seed, originals(samples)
+    )
     wanted = max(1, round(most_rows / int(masks[0].sum()))) if masks else 0
     for mask in masks[:wanted]:
         # Features that saw a sample would make it look easier than a query is.
@@ -224,7 +231,8 @@ def _fit_one(samples: Tensor, classes: Tensor, plan: Plan, stages: Stages) -> Fi
     if plan.compresses(len(samples)) and (learns or plan.calibrates):
         # Learned atoms hardly miss a few samples, so the real fit can be tried on those.
         share = min(SPARE_SHARE, MAX_SPARE / len(samples))
-        mask = torch.from_numpy(hold_out(classes.numpy(), max(share, 1 / len(samples)), plan.seed))
+        share, copy_of = max(share, 1 / len(samples)), originals(samples)
+        mask = torch.from_numpy(hold_out(classes.numpy(), share, plan.seed, copy_of))
         samples, classes, spare = samples[~mask], classes[~mask], samples[mask]
     found = stages.once("features", lambda: _features(samples, classes, plan, stages.progress))
     alpha, strength = found["choice"].tolist()

@@ -68,11 +68,15 @@ class Gallery:
         atoms = self.atoms * ~held_out.to(self.atoms.device)[:, None]
         return Gallery(atoms, self.classes, self.n_classes)
 
-    def folds(self, count: int, seed: int) -> list[Tensor]:
-        """Masks that each hold out a part of every class, other than a class of one."""
-        generator = np.random.default_rng(seed)
-        order = np.lexsort((generator.random(len(self.classes)), self.classes.numpy()))
-        fold = torch.empty_like(self.classes)
-        fold[order] = torch.arange(len(fold)) % count
-        usable = self.classes.bincount()[self.classes] > 1
-        return [mask for number in range(count) if (mask := usable & (fold == number)).any()]
+    def folds(self, count: int, seed: int, copy_of: np.ndarray) -> list[Tensor]:
+        """Masks that each hold out a part of every class, other than a class of one.
+
+        `copy_of` is the samples' `originals`: copies count as one, and go together.
+        """
+        _, first, kinds = np.unique(copy_of, return_index=True, return_inverse=True)
+        classes, generator = self.classes.numpy()[first], np.random.default_rng(seed)
+        fold = np.empty_like(classes)
+        fold[np.lexsort((generator.random(len(fold)), classes))] = np.arange(len(fold)) % count
+        fold[np.bincount(classes)[classes] == 1] = -1
+        masks = (torch.from_numpy(fold[kinds] == number) for number in range(count))
+        return [mask for mask in masks if mask.any()]

@@ -5,6 +5,7 @@ gallery without its fold, and the networks for all folds share a few numbers, wh
 the whole gallery takes over. Whole matrices would only learn these few queries by heart.
 """
 
+import functools
 import itertools
 from collections.abc import Callable
 
@@ -17,7 +18,7 @@ from lista.classifier.gallery import Gallery
 from lista.encoders import Encoder
 from lista.storage import Tensors
 from lista.training.examples import Examples, Loss, objective_loss
-from lista.training.loop import Schedule, fit, mean_loss, training_context
+from lista.training.loop import Schedule, fit, mean_loss, set_weights, training_context
 from lista.training.stages import Stages
 from lista.training.train import TUNING_STEPS, Recipe
 
@@ -38,6 +39,7 @@ class Folds(nn.Module):
         # A plain list: only the shared numbers are this module's parameters.
         self.encoders = [encoder.requires_grad_(False) for encoder in encoders]
         self.arch, self.portable = encoders[0].arch, encoders[0].portable
+        self.n_atoms = len(encoders[0].dictionary)
         for name, start in encoders[0].named_parameters():
             if not self.portable:
                 self.register_parameter(name, nn.Parameter(start.new_zeros(())))
@@ -55,7 +57,7 @@ class Folds(nn.Module):
         return sizes if self.portable else dict.fromkeys(sizes, 0.01)
 
     def forward(self, signals: Tensor) -> Tensor:
-        codes = signals.new_zeros(len(signals), len(self.encoders[0].dictionary))
+        codes = signals.new_zeros(len(signals), self.n_atoms)
         for number, encoder in enumerate(self.encoders):
             rows, weights = signals[:, -1] == number, self.weights_for(encoder)
             codes[rows] = torch.func.functional_call(encoder, weights, signals[rows, :-1])
@@ -65,13 +67,22 @@ class Folds(nn.Module):
 def _teacher_loss(gallery: Gallery) -> Loss:
     """A power of the code error, times how far the class residuals are from the teacher's."""
     atoms, classes = gallery.atoms, gallery.classes.to(gallery.atoms.device)
-    cuts = gallery.starts[gallery.starts.searchsorted(np.arange(0, len(atoms), GRAM_ATOMS))]
+    # Cut at the class boundaries on both sides of each mark, so that a large class stands alone.
+    after = gallery.starts.searchsorted(np.arange(1, len(atoms), GRAM_ATOMS))
+    cuts = np.r_[gallery.starts[after - 1], gallery.starts[after]]
     parts = [slice(*ends) for ends in itertools.pairwise(np.unique([*cuts, len(atoms)]))]
-    grams = [atoms[p] @ atoms[p].T * (classes[p, None] == classes[p]) for p in parts]
+    # A class with more samples than features is quicker through its atoms than their Gram matrix.
+    alone = [classes[p][0] == classes[p][-1] and len(atoms[p]) > 2 * atoms.shape[1] for p in parts]
+    factors = [
+        (atoms[p], atoms[p].T)
+        if thin
+        else (atoms[p] @ atoms[p].T * (classes[p, None] == classes[p]),)
+        for p, thin in zip(parts, alone, strict=True)
+    ]
 
     def beliefs(correlations: Tensor, codes: Tensor) -> Tensor:
-        pieces = codes.split([len(gram) for gram in grams], 1)
-        fitted = torch.cat([piece @ gram for piece, gram in zip(pieces, grams, strict=True)], 1)
+        pieces = zip(codes.split([len(own[0]) for own in factors], 1), factors, strict=True)
+        fitted = torch.cat([functools.reduce(torch.mm, own, piece) for piece, own in pieces], 1)
         ones, gains = codes.new_ones(len(codes), gallery.n_classes), fitted - 2 * correlations
         squared = ones.index_add(1, classes, codes * gains).clamp(min=1e-6)
         return (-SHARPNESS * squared.log()).log_softmax(1)
@@ -125,6 +136,7 @@ def train_on_folds(
         )
         start = hooks.ranks.agree(start)
         model = Folds([tied.build(problem, start, 1.0) for problem in problems])
+        recipe.require_room(model.encoders[0], len(examples.rows))
         model.arch = recipe.architecture.arch
         steps = TUNING_STEPS if recipe.steps is None else recipe.steps
         schedule = Schedule(steps, recipe.batch_size, recipe.seed)
@@ -135,7 +147,7 @@ def train_on_folds(
         problem = gallery.problem(alpha)
         with training_context(problem.atoms.device):
             encoder = tied.build(problem, start, 1.0)
-            encoder.load_state_dict(model.weights_for(encoder), strict=False)
+            set_weights(encoder, model.weights_for(encoder))
             if tied is not recipe:
                 (options,) = recipe.candidates(problem, gallery.atoms)
                 tuned, encoder = encoder, recipe.build(problem, options, 1.0)

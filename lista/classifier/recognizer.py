@@ -17,6 +17,8 @@ from lista.storage import Tensors
 
 Coder = Encoder | RobustCoder | dict[str, Any]
 
+DIVERGED = 10.0  # times the signal's norm, in any class's residual
+
 
 class Evidence(NamedTuple):
     signals: Tensor  # unit features; with a robust coder, what the code makes of them
@@ -40,12 +42,13 @@ class Referral(NamedTuple):
 def margins(evidence: Evidence, classes: Tensor | None = None) -> Tensor:
     """How far a class's residual, by default the best one's, is under all others: from 0 to 1.
 
-    The empty code competes too, so a code that has diverged has no margin.
+    The empty code competes too, and a code that has diverged has no margin.
     """
-    residuals = evidence.residuals
+    residuals, norms = evidence.residuals, evidence.signals.norm(dim=1, keepdim=True)
     chosen = (residuals.argmin(1) if classes is None else classes)[:, None]
-    rival = residuals.scatter(1, chosen, evidence.signals.norm(dim=1, keepdim=True)).amin(1)
-    return (1 - residuals.gather(1, chosen)[:, 0] / rival).nan_to_num(0).clamp(min=0)
+    rival = residuals.scatter(1, chosen, norms).amin(1)
+    found = (1 - residuals.gather(1, chosen)[:, 0] / rival).clamp(min=0)
+    return found.where((residuals < DIVERGED * norms).all(1) & (rival > 0), 0)
 
 
 class Recognizer:

@@ -11,6 +11,7 @@ from lista.classifier.gallery import Gallery
 from lista.classifier.robust import RobustCoder
 from lista.data.corruption import corrupt_pixels, occlude
 from lista.data.images import resize
+from lista.data.splits import originals
 from lista.training.examples import Examples
 from lista.training.loop import Schedule, fit, training_context
 from lista.training.stages import Stages
@@ -59,7 +60,7 @@ def train_robust_coder(
     options = shape, reweight, rank, DEPTH if depth is None else depth
     with training_context(gallery.atoms.device):
         trainee = None
-        for held_out in gallery.folds(3, seed)[:1]:
+        for held_out in gallery.folds(3, seed, originals(gallery.atoms))[:1]:
             rest, clean = gallery.without(held_out), gallery.atoms[held_out].cpu()
             clean, damaged = damaged_copies(clean, EXAMPLES, shape, seed)
             examples = Examples(unit_rows(damaged), clean, np.arange(EXAMPLES))

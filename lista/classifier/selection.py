@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,6 +18,7 @@ ALPHAS = (0.001, 0.004, 0.02, 0.1)
 UNTESTED_ALPHA = 0.01  # where no class has a second sample to test with
 WHITENING, WHITENED_ALPHA = 0.6, 0.01
 FOLDS, MAX_QUERIES, MAX_ATOMS = 5, 1200, 2500
+MIN_CLASS_SIZE = 4
 SOFTNESS = 0.1  # of the median margin: a near miss counts as about half an error
 EVIDENCE = 1.0  # standard errors by which whitening must win
 
@@ -42,14 +44,22 @@ def _residuals(gallery: Gallery, queries: Tensor, alphas: tuple[float, ...]) -> 
 
 
 def choose(
-    gallery: Gallery, seed: int, may_whiten: bool, refit: Refit | None, progress: bool
+    gallery: Gallery,
+    copy_of: np.ndarray,
+    seed: int,
+    may_whiten: bool,
+    refit: Refit | None,
+    progress: bool,
 ) -> tuple[float, float]:
     """The alpha and the strength of whitening with the fewest held-out errors."""
     rows = torch.arange(len(gallery.atoms))
     if len(rows) > MAX_ATOMS:
-        rows = torch.linspace(0, len(rows) - 1, MAX_ATOMS).long()
+        # Thinning many small classes would leave none to test with, so some are left out whole.
+        every = -(-gallery.n_classes * MIN_CLASS_SIZE // MAX_ATOMS)
+        rows = rows[gallery.classes % every == 0]
+        rows = rows[torch.linspace(0, len(rows) - 1, min(len(rows), MAX_ATOMS)).long()]
         gallery = Gallery(gallery.atoms[rows], gallery.classes[rows], gallery.n_classes)
-    if not (masks := gallery.folds(FOLDS, seed)):
+    if not (masks := gallery.folds(FOLDS, seed, copy_of[rows.numpy()])):
         return UNTESTED_ALPHA, 0.0
     masks = masks[: max(1, int(1.1 * MAX_QUERIES / int(masks[0].sum())))]
     results, truths = [], [gallery.classes[held_out] for held_out in masks]

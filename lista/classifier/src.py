@@ -332,6 +332,10 @@ class SRC(ClassifierMixin, BaseEstimator):
             part, weights = recognizer.describe()
             description["recognizers"].append(part)
             tensors |= storage.prefixed(str(number), weights)
+        with storage.checked("classifier"):
+            loaded = _restore(*storage.as_loaded(description, tensors), "cpu")
+            if not np.array_equal(loaded.classes_, self.classes_):
+                raise InputError(f"its labels, of the type {self.classes_.dtype}, would change")
         storage.save(path, "classifier", description, tensors)
 
 
@@ -341,20 +345,23 @@ _SAVED_ARRAYS = "samples_", "sample_classes_"
 
 def load_classifier(path: PathLike, device: str = "auto") -> SRC:
     """The classifier that `SRC.save` wrote. Runs no stored code."""
-    place = checks.resolve_device(device)
+    checks.resolve_device(device)
     with storage.load(path, "classifier") as (description, tensors):
-        classifier = SRC(**description["parameters"] | {"device": device})
-        classifier.__dict__.update({name: description[name] for name in _SAVED})
-        classifier.__dict__.update({name: tensors[name].numpy() for name in _SAVED_ARRAYS})
-        classifier.classes_ = np.array(description["classes"], description["class_type"])
-        if description["feature_names"]:
-            classifier.feature_names_in_ = np.array(description["feature_names"], object)
-        classifier.recognizers_ = [
-            Recognizer.restore(
-                part, storage.section(str(number), tensors), len(classifier.classes_), place
-            )
-            for number, part in enumerate(description["recognizers"])
-        ]
+        return _restore(description, tensors, device)
+
+
+def _restore(description: dict[str, Any], tensors: storage.Tensors, device: str) -> SRC:
+    classifier = SRC(**description["parameters"] | {"device": device})
+    classifier.__dict__.update({name: description[name] for name in _SAVED})
+    classifier.__dict__.update({name: tensors[name].numpy() for name in _SAVED_ARRAYS})
+    classifier.classes_ = np.array(description["classes"], description["class_type"])
+    if description["feature_names"]:
+        classifier.feature_names_in_ = np.array(description["feature_names"], object)
+    sizes = len(classifier.classes_), checks.resolve_device(device)
+    classifier.recognizers_ = [
+        Recognizer.restore(part, storage.section(str(number), tensors), *sizes)
+        for number, part in enumerate(description["recognizers"])
+    ]
     return classifier
 
 

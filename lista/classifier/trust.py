@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from lista.classifier.recognizer import Recognizer, Referral, margins
+from lista.data.splits import originals
 
 MIN_QUERIES = 100  # with fewer, a network that differed on one query in 100 could easily pass
 RISK = 0.0025  # the share of new queries that may get another class than the teacher's
@@ -31,7 +32,7 @@ def find_referral(trials: list[Trial]) -> Referral:
     margin, so near misses count too. A new query is as likely as each of the n to have any rank:
     if k of them count above some margin, the chance that it does is at most (k + 1) / (n + 1).
     """
-    if sum(len(trial.rows) for trial in trials) < MIN_QUERIES:
+    if sum(len(set(originals(trial.rows))) for trial in trials) < MIN_QUERIES:
         return Referral.everything()
     found, differs, error, size = [], [], 0.0, 0.0
     for recognizer, rows in trials:

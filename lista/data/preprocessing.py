@@ -39,8 +39,11 @@ class Preprocessing(nn.Module):
         if projection is not None and (projection.ndim != 2 or len(projection) != n_inputs):
             raise InputError(f"the projection must have {n_inputs} rows")
         self.n_features = n_inputs if projection is None else projection.shape[1]
-        self.is_identity = projection is None and not center and norm == "none"
         self.register_buffer("projection", projection)
+
+    @property
+    def is_identity(self) -> bool:
+        return self.norm == "none" and not self.center and self.projection is None
 
     def forward(self, x: Tensor) -> Tensor:
         if self.norm != "none":  # first to a scale whose squares are safe

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from lista import checks
-from lista.encoders.base import log_thresholds
+from lista.encoders.base import Encoder, log_thresholds
 from lista.encoders.lista_cp import LISTACP
 from lista.problem import Problem
 from lista.storage import Tensors
@@ -31,6 +31,7 @@ class ALISTA(LISTACP):
 
     arch = "alista"
     fixed = (*LISTACP.fixed, "W")
+    n_weights = staticmethod(Encoder.n_weights)  # one W serves all layers
 
     @staticmethod
     def start(  # type: ignore[override]

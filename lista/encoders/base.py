@@ -3,6 +3,7 @@
 import inspect
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -11,10 +12,12 @@ from lista.atomic import PathLike
 from lista.atoms import cached_atoms, row_scales
 from lista.checks import ArrayLike
 from lista.data.preprocessing import Preprocessing
+from lista.encoders.definition import DefinedModule, Definition
 from lista.encoders.inference import Network
 from lista.errors import InputError
 from lista.kernels.cpu.program import Program
 from lista.kernels.layers import Layers, Value, Weight
+from lista.memory import require_room
 from lista.problem import Problem
 from lista.solvers.driver import DEFAULT_TOL, slab_height, solve
 from lista.solvers.solution import Solution
@@ -23,9 +26,10 @@ from lista.storage import Tensors
 Weights = dict[str, Weight]
 ARCHITECTURES: dict[str, type["Encoder"]] = {}
 MAX_DEPTH = 10_000
+BYTES_TO_BUILD = 24  # a weight: twice in float64, then twice in float32
 
 
-class Encoder(nn.Module):
+class Encoder(DefinedModule):
     """A network from signals (..., n_features) to codes (..., n_atoms), in the input's type.
 
     Untrained, an encoder of depth d is d + 1 steps of its parent iteration.
@@ -39,7 +43,6 @@ class Encoder(nn.Module):
     An architecture gives `start`, `unroll`, `step_sizes`, `derive`, and perhaps `candidates`.
     """
 
-    arch: ClassVar[str]
     fixed: ClassVar[tuple[str, ...]] = ()  # the tensors from `start` that are not learned
     portable: ClassVar[tuple[str, ...]] = ()  # the learned ones that suit any like dictionary
     # A special case with few numbers, and its options. Training tunes it first, to `adopt` it.
@@ -71,6 +74,11 @@ class Encoder(nn.Module):
         """Options that are worth comparing, untrained, on these signals."""
         return [{}]
 
+    @staticmethod
+    def n_weights(n_atoms: int, n_features: int, depth: int, **options: Any) -> int:
+        """About how many numbers `start` makes."""
+        return n_atoms * (4 * n_features + 6 * depth)
+
     def adopt(self, tied: Any) -> None:
         """Take the weights that make this network equal one of its `tied` kind."""
         raise NotImplementedError
@@ -91,6 +99,10 @@ class Encoder(nn.Module):
             dictionary, alpha, positive=positive, weights=weights, l2=l2, device="cpu"
         )
         depth, options = self.check(depth, options)
+        n_atoms, n_features = problem.dictionary.shape
+        job = f"{self.arch} of depth {depth} on {n_atoms:,} atoms"
+        size = BYTES_TO_BUILD * self.n_weights(n_atoms, n_features, depth, **options)
+        require_room(size, job, "take fewer atoms, a lower depth or another arch")
         # A little over the norm, so that unit atoms get the scale 1 however they were rounded.
         atom_scale = float(row_scales(1.01 * problem.atoms.norms.median()[None]))
         if signal_scale is None:
@@ -136,19 +148,21 @@ class Encoder(nn.Module):
 
     def _assemble(self, description: dict[str, Any], tensors: Tensors) -> None:
         super().__init__()
-        self._description = description
-        self.depth, self.options = self.check(description["depth"], description["options"])
-        self.alpha, self.positive, self.l2 = (description[k] for k in ("alpha", "positive", "l2"))
-        # Not buffers: they define the problem, which `.half()` must not round.
-        self.dictionary, self.atom_weights = tensors["dictionary"], tensors.get("weights")
-        self.preprocessing = Preprocessing(self.dictionary.shape[1])
-        for name, tensor in sorted(storage.section("network", tensors).items()):
+        self._define(Definition(description, tensors["dictionary"], tensors.get("weights")))
+        self.preprocessing = Preprocessing(tensors["dictionary"].shape[1])
+        self._tensor_names = sorted(own := storage.section("network", tensors))
+        for name in self._tensor_names:
             if name in self.fixed:
-                self.register_buffer(name, tensor)
+                self.register_buffer(name, own[name])
             else:
-                self.register_parameter(name, nn.Parameter(tensor))
+                self.register_parameter(name, nn.Parameter(own[name]))
+
+    def _define(self, definition: Definition) -> None:
+        description = definition.description
+        depth, options = self.check(description["depth"], description["options"])
         scales = [float(scale) for scale in description["scales"]]
-        self.network = Network(self.unroll, self.depth, self.options, self.positive, scales)
+        self.network = Network(self.unroll, depth, options, description["positive"], scales)
+        self._definition = definition._replace(description=description | {"options": options})
 
     if TYPE_CHECKING:
 
@@ -186,11 +200,12 @@ class Encoder(nn.Module):
     def record(self) -> Program:
         """The layers as a program. Recording them checks that options and shapes fit."""
         shapes = {name: tuple(weight.shape) for name, weight in self.derive().items()}
-        return self.network.program(self.dictionary.shape[1], shapes)
+        return self.network.program(self._definition.dictionary.shape[1], shapes)
 
     def problem(self, device: checks.Device = None) -> Problem:
         """The lasso whose codes this encoder approximates."""
-        return Problem.create(self.dictionary, self.alpha, device=device, **self._lasso_options())
+        atoms = self._definition.dictionary
+        return Problem.create(atoms, self.alpha, device=device, **self._lasso_options())
 
     def _lasso_options(self) -> dict[str, Any]:
         return {"positive": self.positive, "weights": self.atom_weights, "l2": self.l2}
@@ -212,17 +227,15 @@ class Encoder(nn.Module):
     def refine(self, x: ArrayLike, tol: float = DEFAULT_TOL) -> Solution:
         """Certified codes: the teacher, started from the learned ones."""
         signals, start = self._prepare(x), self(x).nan_to_num(0, 0, 0)
-        options = self._lasso_options()
-        return solve(signals, self.dictionary, self.alpha, tol=tol, init=start, **options)
+        atoms, options = self._definition.dictionary, self._lasso_options()
+        return solve(signals, atoms, self.alpha, tol=tol, init=start, **options)
 
     def describe(self) -> tuple[dict[str, Any], Tensors]:
         steps, projection = self.preprocessing.describe()
-        own = {name: tensor for name, tensor in self.state_dict().items() if "." not in name}
+        own = {name: getattr(self, name).detach() for name in self._tensor_names}
         tensors = storage.prefixed("network", own) | storage.prefixed("preprocessing", projection)
-        tensors["dictionary"] = self.dictionary
-        if self.atom_weights is not None:
-            tensors["weights"] = self.atom_weights
-        return self._description | {"preprocessing": steps}, tensors
+        description = self._definition.description | {"preprocessing": steps}
+        return description, tensors | self._definition.tensors()
 
     @staticmethod
     def restore(description: dict[str, Any], tensors: Tensors) -> "Encoder":
@@ -231,19 +244,30 @@ class Encoder(nn.Module):
         encoder._assemble(description, tensors)
         projection = storage.section("preprocessing", tensors)
         encoder.preprocessing = Preprocessing.restore(description["preprocessing"], projection)
-        if encoder.dictionary.shape != (
-            encoder.record().n_outputs,
-            encoder.preprocessing.n_features,
-        ):
+        shape = encoder.record().n_outputs, encoder.preprocessing.n_features
+        if tensors["dictionary"].shape != shape:
             raise InputError("the encoder's weights do not fit its dictionary")
         return encoder.eval()
 
+    @torch.no_grad()
     def save(self, path: PathLike) -> None:
-        """Write the weights, the lasso and the preprocessing to one safetensors file."""
-        storage.save(path, "encoder", *self.describe())
+        """Write the weights, the lasso and the preprocessing to one safetensors file.
+
+        An encoder that the file would not reproduce, as after a hook that changes its codes, is
+        refused. Pruned and parametrized weights are saved as their values.
+        """
+        with storage.checked("encoder"):
+            noise = np.random.default_rng(0).standard_normal((4, self.preprocessing.n_inputs))
+            probe = noise / self.network.scales[0]
+            expected = self(probe)  # first, since torch's pruning updates its weights in a call
+            contents = storage.as_loaded(*self.describe())
+            found = Encoder.restore(*contents).to(expected.device)(probe)
+            if not torch.allclose(found, expected, 1e-4, 1e-4 * self.network.scales[1], True):
+                raise InputError("a hook or a subclass with no `arch` of its own changes its codes")
+        storage.save(path, "encoder", *contents)
 
     def extra_repr(self) -> str:
-        n_atoms, n_features = self.dictionary.shape
+        n_atoms, n_features = self._definition.dictionary.shape
         return f"{n_features} features, {n_atoms} atoms, depth={self.depth}, alpha={self.alpha:g}"
 
 

@@ -24,6 +24,10 @@ class LCoD(Encoder):
             "units": 1 / atoms.norms,
         }
 
+    @staticmethod
+    def n_weights(n_atoms: int, n_features: int, depth: int, **options: Any) -> int:
+        return n_atoms * (n_features + n_atoms)
+
     def derive(self) -> Tensors:
         thresholds = self.log_thresholds.exp()
         return {"W": self.W, "S": self.S, "thresholds": thresholds, "units": self.units}

@@ -37,17 +37,26 @@ class LISTA(Encoder):
     def candidates(problem: Problem, signals: Tensor) -> list[dict[str, Any]]:
         return [{"factored": problem.atoms.n_atoms >= FACTORED_FROM * problem.atoms.n_features}]
 
+    @staticmethod
+    def n_weights(n_atoms: int, n_features: int, depth: int, **options: Any) -> int:
+        thin = options.get("factored") or "rank" in options
+        return n_atoms * (depth + (3 * n_features if thin else n_features + n_atoms))
+
+    def _convert(self, state: Tensors, options: dict[str, Any]) -> None:
+        if "U" in state and not hasattr(self, "U"):
+            _multiply_out(state)
+            options["factored"] = False
+
     @torch.no_grad()
     def adopt(self, tied: Any) -> None:
         tensors = tied.untied()
-        left, right = tensors.pop("U"), tensors.pop("V")
         if hasattr(self, "U"):
             # The leading directions come last. Factors of equal size learn at equal rates.
-            left, right = left[:, -len(self.V) :], right[-len(self.V) :]
+            left, right = tensors["U"][:, -len(self.V) :], tensors["V"][-len(self.V) :]
             balance = (right.norm(dim=1) / left.norm(dim=0)).sqrt().nan_to_num(1, 1)
             tensors |= {"U": left * balance, "V": right / balance[:, None]}
         else:
-            tensors["S"] = tensors.pop("diagonal").diag().addmm(left, right)
+            _multiply_out(tensors)
         for name, tensor in tensors.items():
             getattr(self, name).copy_(tensor)
 
@@ -76,6 +85,10 @@ class LISTA(Encoder):
             return sizes | {"S": 0.35 / n_atoms}
         factor = 0.01 * root_mean_square(self.U)
         return sizes | {"U": factor, "V": factor, "diagonal": 0.005}
+
+
+def _multiply_out(tensors: Tensors) -> None:
+    tensors["S"] = tensors.pop("diagonal").diag().addmm(tensors.pop("U"), tensors.pop("V"))
 
 
 def _times_s(layers: Layers, weights: Weights, codes: Value) -> list[Term]:

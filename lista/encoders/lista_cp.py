@@ -1,6 +1,6 @@
 """LISTA-CP and, with `support`, LISTA-CPSS (Chen, Liu, Wang & Yin 2018)."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 
@@ -49,6 +49,10 @@ class LISTACP(CoupledEncoder):
             "log_steps": zeros,
             "log_levels": zeros,
         }
+
+    @staticmethod
+    def n_weights(n_atoms: int, n_features: int, depth: int, **options: Any) -> int:
+        return n_atoms * n_features * (depth + 2)
 
     def derive(self) -> Tensors:
         thresholds = (self.log_levels + self.log_penalties).exp()

@@ -96,7 +96,7 @@ class TiedLISTA(Encoder):
             "diagonal": 1 + self.inertia @ self.traits,
             "thresholds": (self.log_penalties + self.log_levels @ self.traits).exp(),
         }
-        return weights | (momentum_weights(self.momentum) if self.options["momentum"] else {})
+        return weights | (momentum_weights(self.momentum) if hasattr(self, "momentum") else {})
 
     @staticmethod
     def unroll(layers: Layers, x: Value, weights: Weights, depth: int, **options: Any) -> Value:
@@ -129,7 +129,7 @@ class TiedLISTA(Encoder):
             "diagonal": weights["diagonal"],
             "log_thresholds": (weights["thresholds"] * self.units).log(),
         }
-        return tensors | ({"momentum": self.momentum} if self.options["momentum"] else {})
+        return tensors | ({"momentum": self.momentum} if hasattr(self, "momentum") else {})
 
 
 def momentum_weights(momentum: Tensor) -> Tensors:

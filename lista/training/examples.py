@@ -9,7 +9,9 @@ import torch
 from torch import Tensor
 
 from lista.checks import Rows
+from lista.data.splits import originals
 from lista.errors import ConvergenceWarning, InputError
+from lista.outliers import excess
 from lista.problem import Problem
 from lista.sampling import draw_indices, take
 
@@ -38,9 +40,12 @@ class Examples(NamedTuple):
 
     def split(self, seed: int) -> tuple["Examples", "Examples"]:
         """Training and validation rows. A single row has to be both."""
-        count = min(max(1, round(VALIDATION_SHARE * len(self.rows))), MAX_VALIDATION_ROWS)
-        held_out = draw_indices(len(self.rows), count, seed, 0)
-        rest = np.delete(self.rows, held_out) if len(self.rows) > 1 else self.rows
+        copy_of = originals(self.signals)[self.rows]
+        distinct = np.unique(copy_of)
+        count = min(max(1, round(VALIDATION_SHARE * len(distinct))), MAX_VALIDATION_ROWS)
+        chosen = distinct[draw_indices(len(distinct), count, seed, 0)]
+        held_out = np.isin(copy_of, chosen)
+        rest = self.rows if held_out.all() else self.rows[~held_out]
         return self._replace(rows=rest), self._replace(rows=self.rows[held_out])
 
 
@@ -55,21 +60,23 @@ def certified_examples(signals: Rows, codes: Rows, gaps: np.ndarray, tol: float)
     return Examples(signals, codes, rows)
 
 
-def code_loss(code_scale: float) -> Loss:
-    """The squared distance to the target codes, in units of `code_scale`."""
+def code_loss(code_scale: float, signal_limit: float, code_limit: float) -> Loss:
+    """The squared distance to the targets, in units of `code_scale`; relative over a limit."""
 
     def loss(signals: Tensor, codes: Tensor, targets: Tensor | None) -> Tensor:
         assert targets is not None
-        return ((codes - targets) / code_scale).square().sum(-1)
+        units = code_scale * excess(signals, signal_limit).maximum(excess(targets, code_limit))
+        return ((codes - targets) / units).square().sum(-1)
 
     return loss
 
 
-def objective_loss(problem: Problem, signal_scale: float) -> Loss:
-    """The lasso's objective, in units of `signal_scale` squared."""
+def objective_loss(problem: Problem, signal_scale: float, limit: float = torch.inf) -> Loss:
+    """The lasso's objective, in units of `signal_scale` squared; relative over `limit`."""
     scaled = problem._replace(alpha=problem.alpha / signal_scale)
 
     def loss(signals: Tensor, codes: Tensor, targets: Tensor | None) -> Tensor:
-        return scaled.objective(signals.double() / signal_scale, codes.double() / signal_scale)
+        found = scaled.objective(signals.double() / signal_scale, codes.double() / signal_scale)
+        return found / excess(signals.double(), limit)[:, 0].square()
 
     return loss

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from lista import distributed, storage
 from lista.checkpoints import Checkpoints, State
+from lista.encoders.definition import STATE_KEY
 from lista.errors import ConvergenceWarning
 from lista.progress import progress_bar
 from lista.sampling import draw_indices
@@ -67,6 +68,19 @@ def mean_loss(encoder: Trainable, examples: Examples, loss: Loss) -> float:
     return total / len(examples.rows) if math.isfinite(total) else math.inf
 
 
+def weights_of(model: Trainable) -> State:
+    state = model.state_dict(keep_vars=True)
+    state.pop(STATE_KEY, None)
+    return state
+
+
+@torch.no_grad()
+def set_weights(model: Trainable, weights: State) -> None:
+    own = weights_of(model)
+    for name, value in weights.items():
+        own[name].copy_(value)
+
+
 class _Progress:
     """All that a resumed run needs."""
 
@@ -78,13 +92,13 @@ class _Progress:
         self.best = self._weights()
 
     def _weights(self) -> State:
-        return {name: value.clone() for name, value in self.encoder.state_dict().items()}
+        return {name: value.detach().clone() for name, value in weights_of(self.encoder).items()}
 
     def review(self, loss: float) -> None:
         if loss < self.lowest:
             self.lowest, self.best = loss, self._weights()
         elif not loss <= DIVERGED * self.lowest:
-            self.encoder.load_state_dict(self.best)
+            set_weights(self.encoder, self.best)
             self.optimizer.state.clear()
             self.rate *= BACK_OFF
 
@@ -98,7 +112,7 @@ class _Progress:
     def resume(self, state: State) -> None:
         step, self.rate, self.lowest = state["numbers"].tolist()
         self.step, self.best = int(step), storage.section("best", state)
-        self.encoder.load_state_dict(storage.section("now", state))
+        set_weights(self.encoder, storage.section("now", state))
         groups = self.optimizer.state_dict()["param_groups"]
         moments = {index: storage.section(f"adam.{index}", state) for index in range(len(groups))}
         moments = {index: saved for index, saved in moments.items() if saved}
@@ -118,7 +132,7 @@ def fit(
     progress = _Progress(encoder, ranks.agree(mean_loss(encoder, validation, loss)))
     saved = hooks.checkpoints.load() or {}
     # An earlier release may have saved another form of the network; then training starts again.
-    if resumed := storage.section("now", saved).keys() == encoder.state_dict().keys():
+    if resumed := storage.section("now", saved).keys() == weights_of(encoder).keys():
         progress.resume(saved)
     model, optimizer = ranks.replicate(encoder.train()), progress.optimizer
     interval = max(10, schedule.steps // VALIDATIONS)
@@ -151,7 +165,7 @@ def fit(
         )
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
     encoder.zero_grad()
-    encoder.load_state_dict(progress.best)
+    set_weights(encoder, progress.best)
     encoder.eval()
 
 

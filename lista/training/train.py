@@ -11,7 +11,10 @@ from lista.atoms import row_norms, row_scales
 from lista.checks import ArrayLike, Device, Rows
 from lista.encoders import ARCHITECTURES, Encoder
 from lista.errors import InputError
+from lista.memory import require_room
+from lista.outliers import tamed, usual_limit
 from lista.problem import Problem
+from lista.sampling import draw_indices
 from lista.training.examples import Examples, Loss, code_loss, objective_loss
 from lista.training.loop import Schedule, fit, mean_loss, training_context
 from lista.training.stages import Stages
@@ -129,6 +132,13 @@ class Recipe:
         encoder = self.architecture(problem.atoms, problem.alpha, self.depth, **arguments)
         return encoder.to(problem.atoms.device)
 
+    def require_room(self, encoder: Encoder, n_rows: int) -> None:
+        """For the weights, their gradients, moments and copies, and a batch's values."""
+        weights, rows = list(encoder.parameters()), min(self.batch_size, n_rows)
+        size = 28 * sum(weight.numel() for weight in weights) + 12 * rows * encoder.record().entries
+        job = f"training {encoder.arch} of depth {self.depth} on batches of {rows:,}"
+        require_room(size, job, "lower batch_size, depth or the number of atoms", weights[0].device)
+
     def train(self, problem: Problem, examples: Examples, stages: Stages) -> Encoder:
         with training_context(problem.atoms.device):
             training, validation = examples.split(self.seed)
@@ -144,13 +154,15 @@ class Recipe:
         """The best of the architecture's candidates and its tuned tied form, and the loss."""
         sample = validation._replace(rows=validation.rows[:512])
         hooks = stages.within("start").hooks("encoder", "tuning")
-        signals = sample.batch(slice(None), problem.atoms.device)[0].double()
+        places = draw_indices(len(training.rows), 512, self.seed, 0)
+        signals, targets = training.batch(places, problem.atoms.device)
+        signals, limit = tamed(signals.double()), usual_limit(signals)
         atom_scale = float(problem.atoms.norms.median())
         signal_scale = float(row_norms(signals).mean()) or problem.alpha / atom_scale
         signal_scale = float(row_scales(signals.new_tensor([signal_scale])))
-        loss = code_loss(signal_scale / atom_scale)
-        if self.target == "objective":
-            loss = objective_loss(problem, signal_scale)
+        loss = objective_loss(problem, signal_scale, limit)
+        if targets is not None:
+            loss = code_loss(signal_scale / atom_scale, limit, usual_limit(targets))
 
         def error(encoder: Encoder) -> float:
             return hooks.ranks.agree(mean_loss(encoder, sample, loss))
@@ -160,9 +172,10 @@ class Recipe:
             return min((recipe.build(problem, c, signal_scale) for c in candidates), key=error)
 
         plain = best(self)
+        self.require_room(plain, len(training.rows))
         if self.architecture.tied is None:
             return plain, loss
-        tied, steps = best(self.tied()), TUNING_STEPS if self.steps is None else self.steps
+        tied, steps = best(self.tied()), TUNING_STEPS if self.steps is None else self.steps // 4
         schedule = Schedule(min(steps, TUNING_STEPS), self.batch_size, self.seed)
         fit(tied, training, sample, loss, schedule, hooks)
         (tuned := copy.deepcopy(plain)).adopt(tied)

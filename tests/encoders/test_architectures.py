@@ -88,9 +88,50 @@ def test_the_fast_path_matches_torch(arch, shape, positive):
     with torch.no_grad():
         fast = encoder(x)
     plain = encoder.train()(x).detach()
-    # Rounding may tip a hard choice, such as the next coordinate, in a rare row.
-    assert torch.isclose(fast, plain, atol=1e-4).all(1).float().mean() >= 0.98
+    torch.testing.assert_close(fast, plain, atol=1e-4, rtol=1e-5)
     assert not positive or fast.min() >= 0
+
+
+def test_the_fast_path_reads_each_matrix_of_a_custom_network():
+    class TwoDescents(ARCHITECTURES["lcod"]):
+        def derive(self):
+            both = torch.stack([self.S, -self.S, 0.5 * self.S, self.S.flip(0)])
+            return super().derive() | {"S": both.reshape(2, 2, 50, 50)}
+
+        @staticmethod
+        def unroll(layers, x, weights, depth):
+            drive, thresholds = layers.linear(x, weights["W"]), weights["thresholds"]
+            for matrix in weights["S"][0][0], weights["S"][1][0], weights["S"][0][1]:
+                drive = layers.descend(drive, matrix, thresholds, depth)
+            return layers.shrink((1, drive), thresholds=thresholds)[1]
+
+    x, atoms = (torch.tensor(part).float() for part in gaussian(300))
+    encoder = TwoDescents(atoms, 0.1, 3)
+    torch.testing.assert_close(encoder.eval()(x), encoder.train()(x))
+
+
+@pytest.mark.parametrize("arch", ["lista", "lfista"])
+@pytest.mark.parametrize("factored", [False, True])
+def test_a_network_equals_the_tied_one_that_it_adopts(arch, factored):
+    (x, _), atoms = gaussian(), gaussian(1)[1] * np.linspace(0.3, 3, 50)[:, None]
+    lasso = {"weights": np.linspace(1, 2, 50), "l2": 0.1}
+    tied = ARCHITECTURES["tied_lista"](atoms, 0.1, 3, rho=2.0, momentum=arch == "lfista", **lasso)
+    for weight in tied.parameters():
+        weight.data += 0.1 * torch.linspace(-1, 1, weight.numel()).view_as(weight)
+    encoder = ARCHITECTURES[arch](atoms, 0.1, 3, factored=factored, **lasso)
+    encoder.adopt(tied)
+    assert tied(x).count_nonzero() > 100
+    torch.testing.assert_close(encoder(x), tied(x), atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("arch", ["tied_lista", "lista_cp"])
+def test_the_preconditioned_start_is_its_iteration(arch):
+    (x, atoms), codes = gaussian(), np.zeros((40, 50))
+    matrix = 1.8 * np.linalg.solve(atoms.T @ atoms + 0.7 * np.eye(20), atoms.T)
+    for _ in range(4):
+        codes = shrink(codes + (x - codes @ atoms) @ matrix, 0.05)
+    found = ARCHITECTURES[arch](atoms, 0.1, 3, rho=0.7, level=0.5)(x).detach()
+    np.testing.assert_allclose(found, codes, atol=1e-5)
 
 
 def test_a_row_has_the_same_bits_among_sparse_and_dense_codes():

@@ -3,9 +3,14 @@ import pytest
 import torch
 
 import lista
+from lista.checkpoints import Checkpoints
 from lista.encoders import ARCHITECTURES
+from lista.problem import Problem
 from lista.solvers.batch import Stopping
 from lista.training import stages
+from lista.training.examples import Examples
+from lista.training.loop import Hooks
+from lista.training.train import Recipe
 from tests.helpers import coherent, gaussian
 
 X, ATOMS = gaussian(1500, 30, 16)
@@ -70,6 +75,47 @@ def test_coherent_and_tiny_problems(arch):
     assert error(after, x[:50], atoms, 0.001) <= error(before, x[:50], atoms, 0.001)
     tiny = lista.train_encoder([[2.0]], [[1.0]], 0.5, arch=arch, depth=1, steps=60)
     assert tiny([[2.0]]).item() == pytest.approx(1.5, abs=0.02)
+
+
+@pytest.mark.parametrize("arch", ["lista", "lfista", "lista_low_rank"])
+def test_coherent_atoms_get_sparse_codes_near_the_teachers(arch):
+    x, atoms = coherent(1100)
+    encoder = lista.train_encoder(x[100:], atoms, 0.001, arch=arch, steps=100)
+    optimal, codes = lista.solve(x[:100], atoms, 0.001).codes, encoder(x[:100]).detach()
+    assert (codes - optimal).square().sum() < 0.3 * optimal.square().sum()
+    assert codes.count_nonzero() < 2 * optimal.count_nonzero()
+
+
+@pytest.mark.parametrize("size", [1e4, 1e25])
+@pytest.mark.parametrize("options", [{}, {"arch": "lista"}, {"target": "objective"}], ids=str)
+@pytest.mark.filterwarnings("ignore::lista.errors.ConvergenceWarning")
+def test_a_few_huge_rows_do_not_spoil_training(options, size):
+    spoiled = TRAIN * np.where(np.arange(1200) % 41 == 0, size, 1)[:, None]
+    clean, found = (
+        error(lista.train_encoder(x, ATOMS, 0.1, depth=2, steps=40, **options))
+        for x in (TRAIN, spoiled)
+    )
+    assert found < 2 * clean
+
+
+def test_copies_of_a_row_are_all_in_training_or_all_in_validation():
+    training, validation = Examples(np.tile(TRAIN[:100], (3, 1)), None, np.arange(300)).split(0)
+    assert len(validation.rows) == 30 and not set(training.rows % 100) & set(validation.rows % 100)
+
+
+def test_a_checkpoint_of_another_form_of_the_network_is_passed_over():
+    class Saved(Checkpoints):
+        def load(self):
+            return {"now.S": torch.ones(3, 3), "numbers": torch.tensor([9.0, 1, 0])}
+
+    class Resuming(stages.Stages):
+        def hooks(self, name, title):
+            return Hooks(checkpoints=Saved())
+
+    recipe, problem = Recipe("lista", 1, steps=10), Problem.create(ATOMS, 0.1)
+    examples = recipe.examples(problem, TRAIN, stages.Stages())
+    fresh, resumed = (recipe.train(problem, examples, s) for s in (stages.Stages(), Resuming()))
+    assert resumed(TEST).equal(fresh(TEST))
 
 
 def test_seeds_and_modes():

@@ -156,12 +156,12 @@ def run_network(
     panel = scratch(np.int64(PANEL_DEPTH), np.int64(TILE_VECTORS * LANES32), np.float32)
     _fill_table(table, layout, vectors)
     fill(table[-1], width, 0.0)
-    coupling, room = panel, np.empty((height, 4))
+    room, loaded, side = np.empty((height, 4)), (-1, -1), 1
     places = np.empty((height, width + 1), np.int64)
     for step in program:
         if step.operation == DESCEND:
-            coupling = scratch(step.width, whole_vectors(step.width), np.float32)
-            _load_rows(coupling, matrices[step.matrix[0]][step.matrix[1]], 1.0)
+            side = max(side, step.width)
+    aligned = scratch(side, whole_vectors(side), np.float32).reshape(-1)
 
     for first in range(0, len(signals), height):
         rows = min(height, len(signals) - first)
@@ -179,6 +179,11 @@ def run_network(
             elif step.operation == SELECT:
                 _select(step, values, table, rows, floor)
             else:
+                length = whole_vectors(step.width)
+                coupling = aligned[: step.width * length].reshape(step.width, length)
+                if loaded != (step.matrix[0], step.matrix[1]):
+                    loaded = step.matrix[0], step.matrix[1]
+                    _load_rows(coupling, matrices[loaded[0]][loaded[1]], 1.0)
                 _descend(step, values, table, rows, floor, coupling, room)
         result = max(program[-1].outputs[0], program[-1].outputs[1])
         _store_rows(codes[first : first + rows], values[result], scale_out)

@@ -36,7 +36,8 @@ class _Weight:
         self.name, self.shape, self.layer = name, shape, layer
 
     def __getitem__(self, layer: int) -> "_Weight":
-        return _Weight(self.name, self.shape[1:], range(self.shape[0])[layer])
+        place = self.layer * self.shape[0] + range(self.shape[0])[layer]
+        return _Weight(self.name, self.shape[1:], place)
 
 
 def _require(condition: bool) -> None:
@@ -149,7 +150,7 @@ class Program:
         self.matrices, self.vectors = list(recorder.matrices), list(recorder.vectors)
         self.shapes, self.n_outputs = shapes, result.width
         # The cost of a row in multiply-adds: here, and in torch, whose element-wise steps are slow.
-        self.products = recorder.products
+        self.products, self.entries = recorder.products, recorder.entries
         self.work = recorder.products + 16 * recorder.entries
         self.training_work = recorder.products + 100 * recorder.entries
         self.floor = 0.0 if positive else -np.inf
