@@ -8,7 +8,9 @@ defaults:
 seed: 0
 device: auto
 resume: null # a run folder to continue
-cache: outputs/teacher_cache # null keeps the teacher's codes only until the run ends
+# Where the teacher's codes are kept; null keeps them only until the run ends. auto is a folder in
+# outputs/ or in a sweep's folder, for the runs there, and otherwise null.
+cache: auto
 
 alpha: null # null chooses it from the training rows
 positive: false
@@ -28,7 +30,7 @@ dictionary:
   path: null # your own atoms, in place of learned ones
   variable: null # which array of a .mat or .npz file holds them
   samples: null # whether the atoms are its rows or its columns
-  n_atoms: null # null: two a feature, up to 512; with labels, the samples themselves, up to 2,048
+  n_atoms: null # null: two a feature, up to 512; with labels, the samples themselves
   steps: 200
 
 encoder:
@@ -49,7 +51,7 @@ classifier:
   robust: false
   blocks: null
   false_reject_rate: 0.05
-  max_samples: 20000 # drawn at random from each class
+  max_samples: null # drawn at random from each class; null takes all, and refuses over 100,000
 
 hydra:
   run:

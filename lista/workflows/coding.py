@@ -15,6 +15,7 @@ from lista.data.preprocessing import Preprocessing
 from lista.dictionary import learn_dictionary
 from lista.encoders import Encoder
 from lista.errors import InputError
+from lista.outliers import tamed
 from lista.problem import Problem
 from lista.sampling import draw_indices, take
 from lista.training.train import DEFAULT_ARCH, DEFAULT_DEPTH, Recipe
@@ -72,7 +73,7 @@ def train_encoder(
     signals = _training_signals(split, preprocessing, settings, stages.cache.scratch)
     if (alpha := settings.alpha) is None:
         sample = take(signals, draw_indices(len(signals), 1024, 0, 0), torch.float64, checks.CPU)
-        alpha = ALPHA_SHARE * float(row_norms(sample).mean()) or 1.0
+        alpha = ALPHA_SHARE * float(row_norms(tamed(sample)).mean()) or 1.0
         alpha *= 1 if atoms is None else float(row_norms(atoms).mean()) or 1
 
     def learn() -> dict[str, Tensor]:

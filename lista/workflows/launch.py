@@ -13,6 +13,7 @@ import hydra
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -21,17 +22,19 @@ from lista.workflows import overrides, run_folder
 from lista.workflows.interrupts import Interrupted, catch_signals
 from lista.workflows.settings import SCHEMAS
 
+BROKEN_PIPE = 128 + 13  # the status of a program that SIGPIPE has ended
+
 
 def launch(command: str, words: list[str]) -> None:
+    failures, launcher = [], os.getpid()
+
     def task(config: DictConfig) -> None:
-        settings: Any = OmegaConf.to_object(OmegaConf.merge(SCHEMAS[command], _plain(config)))
-        if command != "train":
-            importlib.import_module(f"lista.workflows.{command}").run(settings)
-            return
-        job = HydraConfig.get()
-        # The folder is claimed before torch is imported, so that even an early kill can resume.
-        with run_folder.claim(Path(job.runtime.output_dir), settings, job.overrides.task) as run:
-            importlib.import_module("lista.workflows.train").run(*run)
+        try:
+            _run(command, config)
+        except (InputError, OSError, MemoryError, OmegaConfBaseException) as error:
+            if os.getpid() != launcher:  # a Hydra plugin's worker
+                raise
+            failures.append(error)  # raised through Hydra, it would get a line of Hydra's first
 
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -43,17 +46,42 @@ def launch(command: str, words: list[str]) -> None:
         with catch_signals(), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
             hydra.main(str(overrides.CONFIGS), command, version_base="1.3")(task)()
+        if failures:
+            raise failures[0]
+        sys.stdout.flush()
     except Interrupted as stop:
         _say("; ".join([f"stopped by {signal.Signals(stop.number).name}", *_notes(stop)]))
         sys.exit(128 + stop.number)
-    except BrokenPipeError:  # the reader, such as `head`, has all it wants
+    except BrokenPipeError:  # a reader such as `head` left before the work was done
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(BROKEN_PIPE)
     except (HydraException, OmegaConfBaseException) as error:
         cause = error.__cause__ if isinstance(error.__cause__, OmegaConfBaseException) else error
         lines = [line.strip() for line in str(cause).splitlines()[:2]]
         sys.exit(f"error: {'; '.join(lines).replace('full_key:', 'the option is')}")
-    except (InputError, OSError) as error:
+    except (InputError, OSError, MemoryError) as error:
         sys.exit("; ".join([f"error: {error}", *_notes(error)]))
+
+
+def _run(command: str, config: DictConfig) -> None:
+    settings: Any = OmegaConf.to_object(OmegaConf.merge(SCHEMAS[command], _plain(config)))
+    if command != "train":
+        importlib.import_module(f"lista.workflows.{command}").run(settings)
+        return
+    job = HydraConfig.get()
+    place = Path(job.runtime.output_dir)
+    # The folder is claimed before torch is imported, so that even an early kill can resume.
+    with run_folder.claim(place, settings, job.overrides.task) as (settings, folder):
+        if settings.cache == "auto":
+            settings.cache = _default_cache(place, job)
+        importlib.import_module("lista.workflows.train").run(settings, folder)
+
+
+def _default_cache(folder: Path, job: Any) -> str | None:
+    """Codes can rebuild the data, so they stay where the user has put the run."""
+    if job.mode is RunMode.MULTIRUN:
+        return str(Path(job.sweep.dir, "teacher_cache"))
+    return "outputs/teacher_cache" if folder.resolve().parent == Path("outputs").resolve() else None
 
 
 def _plain(config: DictConfig) -> Any:

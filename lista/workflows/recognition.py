@@ -11,14 +11,17 @@ from sklearn.base import clone
 from lista import checks
 from lista.classifier.fitting import Plan
 from lista.classifier.src import SRC
-from lista.data.splits import hold_out
+from lista.data.splits import hold_out, originals
 from lista.errors import InputError
+from lista.memory import capacity, require_room
+from lista.training.stages import Stages
 from lista.workflows.saved_stages import SavedStages
 from lista.workflows.settings import Train
 from lista.workflows.sources import Split, stored_shape
 
-MAX_DEFAULT_ATOMS = 2048
+MAX_SAMPLES, MAX_COMPARED_QUERIES = 100_000, 1000
 MAX_STRANGER_QUERIES = 600
+BYTES_AN_ENTRY = 24  # at least: the samples, and their sorted, scaled and held-out copies
 
 
 class Labelled(NamedTuple):
@@ -28,14 +31,25 @@ class Labelled(NamedTuple):
     def select(self, which: np.ndarray) -> "Labelled":
         return Labelled(self.rows[which], self.labels[which])
 
+    def thinned(self, most: int) -> "Labelled":
+        return self.select(np.arange(0, len(self.rows), -(-len(self.rows) // most)))
+
 
 def configure(settings: Train, split: Split, device: torch.device) -> SRC:
     options = dataclasses.asdict(settings.classifier)
     del options["max_samples"]
     classifier = SRC(**options, device=str(device), random_state=settings.seed)
-    classifier.set_params(
-        image_shape=stored_shape(split.dataset.layout), max_atoms=MAX_DEFAULT_ATOMS
-    )
+    classifier.set_params(image_shape=stored_shape(split.dataset.layout))
+    if settings.classifier.max_samples is not None:
+        checks.count(settings.classifier.max_samples, "classifier.max_samples", 2)
+    elif len(split.train) > MAX_SAMPLES:
+        raise InputError(
+            f"SRC takes at most {MAX_SAMPLES:,} samples unasked, and there are "
+            f"{len(split.train):,}: pass classifier.max_samples=N, or data.labels=none"
+        )
+    n_samples = min(len(split.train), settings.classifier.max_samples or MAX_SAMPLES)
+    size, job = BYTES_AN_ENTRY * split.dataset.signals.shape[1], f"SRC on {n_samples:,} samples"
+    require_room(n_samples * size, job, "lower classifier.max_samples or data.image_size")
     if settings.dictionary.path is None:  # otherwise these describe the encoder for that dictionary
         if settings.positive or settings.l2 or settings.data.center or settings.data.norm == "std":
             raise InputError(
@@ -44,7 +58,7 @@ def configure(settings: Train, split: Split, device: torch.device) -> SRC:
             )
         classifier.set_params(
             alpha=settings.alpha,
-            max_atoms=settings.dictionary.n_atoms or MAX_DEFAULT_ATOMS,
+            max_atoms=settings.dictionary.n_atoms,
             arch=settings.encoder.arch,
             depth=settings.encoder.depth,
             steps=settings.training.steps,
@@ -62,16 +76,35 @@ def _plan(classifier: SRC, settings: Train) -> Plan:
     )
 
 
-def gallery(split: Split, settings: Train) -> Labelled:
+def gallery(split: Split, limit: int | None, seed: int) -> Labelled:
     assert split.dataset.labels is not None
-    limit = checks.count(settings.classifier.max_samples, "classifier.max_samples", 2)
     rows, labels = split.train, split.dataset.labels
-    rows = rows[~hold_out(labels[rows], max(0, 1 - limit / len(rows)), settings.seed)]
+    rows = rows[~hold_out(labels[rows], max(0, 1 - (limit or len(rows)) / len(rows)), seed)]
     return Labelled(split.dataset.signals[rows], labels[rows])
 
 
+def cost_of_reducing(classifier: SRC, split: Split, test: Labelled) -> dict[str, float]:
+    """If the atoms are fewer than the training samples: exact SRC with each, on the same rows."""
+    n_atoms = len(classifier.recognizers_[0].gallery.atoms)
+    affordable = capacity() / (4 * BYTES_AN_ENTRY * test.rows.shape[1])
+    if n_atoms >= (limit := int(min(len(split.train), MAX_SAMPLES, affordable))):
+        return {}
+    samples = gallery(split, limit, classifier.random_state)
+    whole = clone(classifier).set_params(coder="exact", max_atoms=None, false_reject_rate=None)
+    plan = whole.plan()
+    plan = dataclasses.replace(plan, alpha=classifier.alpha_, whitening=classifier.whitening_)
+    whole.fit_in_stages(*samples, plan, Stages())
+    test = test.thinned(MAX_COMPARED_QUERIES)
+    found = {"compared_samples": len(samples.rows), "compared_rows": len(test.rows)}
+    return found | {
+        f"accuracy_{name}": float((model.recognize(test.rows).labels == test.labels).mean())
+        for name, model in (("reduced", classifier.with_exact_coder()), ("unreduced", whole))
+    }
+
+
 def fit(classifier: SRC, samples: Labelled, settings: Train, stages: SavedStages) -> SRC:
-    if len(np.unique(samples.labels)) == len(samples.labels):  # no sample to calibrate with
+    distinct = samples.labels[np.unique(originals(samples.rows))]
+    if len(np.unique(distinct)) == len(distinct):  # no sample to calibrate with
         classifier.set_params(false_reject_rate=None)
     return classifier.fit_in_stages(*samples, _plan(classifier, settings), stages)
 
@@ -107,5 +140,5 @@ def score(classifier: SRC, test: Labelled) -> tuple[dict[str, float], np.ndarray
 
 def stranger_scores(half: SRC, test: Labelled) -> tuple[np.ndarray, np.ndarray]:
     """Which queries are of enrolled classes, and their SCI."""
-    test = test.select(np.arange(0, len(test.rows), 1 + len(test.rows) // MAX_STRANGER_QUERIES))
+    test = test.thinned(MAX_STRANGER_QUERIES)
     return np.isin(test.labels, half.classes_), half.recognize(test.rows).sci

@@ -48,6 +48,11 @@ def _classifier_table(metrics: dict[str, Any]) -> list[str]:
     lines = _table(metrics, names, CLASS_COLUMNS)
     if "teacher_share" in metrics:
         lines.append(who_answered(metrics["teacher_share"]))
+    if "accuracy_unreduced" in metrics:
+        lines.append(
+            "With {compared_samples:,} samples as atoms, exact SRC scores {accuracy_unreduced:.2%} "
+            "in place of {accuracy_reduced:.2%} (on {compared_rows:,} rows).".format(**metrics)
+        )
     return [title.format(**metrics), *lines, ""]
 
 
@@ -68,4 +73,8 @@ def report(metrics: dict[str, Any], folder: Path) -> str:
     for name, file in ("encoder", ENCODER), ("classifier", CLASSIFIER):
         if (folder / file).exists():
             lines.append(f"In Python:    {name} = lista.load_{name}({str(folder / file)!r})")
+    if metrics.get("encoder_holds_samples"):
+        lines.append("Both files hold training samples: the encoder's atoms are made from them.")
+    elif (folder / CLASSIFIER).exists():
+        lines.append("The classifier's file holds the training samples.")
     return "\n".join(lines)

@@ -56,7 +56,7 @@ class FileCheckpoints(Checkpoints):
     def save(self, state: State) -> None:
         start = time.monotonic()
         if self.path is not None:
-            storage.save(self.path, "checkpoint", {}, state)
+            storage.save(self.path, "checkpoint", {}, state, private=True)
         now = time.monotonic()
         self.next_save = now + max(SAVE_SECONDS, (now - start) / SAVE_SHARE)
         for number in filter(None, self.ranks.gather(interrupts.pending())):
@@ -87,7 +87,7 @@ class SavedStages(Stages):
         """The leader computes. All read it back, so a resumed run sees the very same tensors."""
         path = self._path(name)
         if path is not None and not path.exists():
-            storage.save(path, "checkpoint", {}, compute())
+            storage.save(path, "checkpoint", {}, compute(), private=True)
         tensors = self.ranks.agree(_read(path))
         assert tensors is not None
         return tensors

@@ -50,7 +50,7 @@ class Classifier:
     robust: bool
     blocks: list[int] | None
     false_reject_rate: float | None
-    max_samples: int
+    max_samples: int | None
     coder: str = "learned"  # also for the saved settings of a run that had no such option
 
 

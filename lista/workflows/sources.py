@@ -1,5 +1,6 @@
 """The data of a run: read it, and choose the rows to train on and to hold out."""
 
+import zlib
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,15 +12,16 @@ from lista.data.corruption import corrupt_pixels, occlude
 from lista.data.dataset import Dataset, Layout
 from lista.data.files import existing, read_files
 from lista.data.folders import find_images
-from lista.data.patches import random_patches
-from lista.data.splits import hold_out
+from lista.data.patches import placed_patches, random_patches
+from lista.data.splits import hold_out, originals
 from lista.errors import InputError
+from lista.memory import require_room
 from lista.sampling import draw_indices
 from lista.workflows.settings import Data
 
 SOURCES = ("digits", "files", "patches", "yaleb", "yaleb_lighting", *bundled.TORCHVISION_SETS)
 MAX_TEST_ROWS = 10_000
-MIN_PHOTOGRAPHS = 10  # with fewer, held-out patches come from the training photographs
+MIN_PHOTOGRAPHS = 10  # with fewer, held-out patches come from a strip at the right of each
 
 
 class Split(NamedTuple):
@@ -32,30 +34,35 @@ def load(data: Data, seed: int, scratch: Path | None) -> Split:
     for name in "test_share", "corruption", "occlusion":
         if checks.number(getattr(data, name), f"data.{name}", zero=True) >= 1:
             raise InputError(f"data.{name} must be under 1, not {getattr(data, name)}")
-    dataset = _read(data, seed, scratch)
+    if checks.choice(data.source, "data.source", SOURCES) == "patches":
+        return _patches(data, seed)
+    dataset = _read(data, scratch)
     if data.unlabelled:
         dataset.labels = None
-    n_rows, held_out = len(dataset.signals), dataset.held_out
+    held_out = dataset.held_out
     if held_out is None:
-        share = min(data.test_share, MAX_TEST_ROWS / n_rows)
+        share = min(data.test_share, MAX_TEST_ROWS / len(dataset.signals))
+        copy_of = originals(dataset.signals)
         if dataset.labels is not None:
-            held_out = hold_out(dataset.labels, share, seed)
+            held_out = hold_out(dataset.labels, share, seed, copy_of)
         else:
-            held_out = np.zeros(n_rows, bool)
-            held_out[draw_indices(n_rows, int(share * n_rows), seed, 0)] = True
-    return Split(dataset, np.flatnonzero(~held_out), np.flatnonzero(held_out))
+            distinct = np.unique(copy_of)
+            chosen = distinct[draw_indices(len(distinct), int(share * len(distinct)), seed, 0)]
+            held_out = np.isin(copy_of, chosen)
+    test = np.flatnonzero(held_out)
+    # Many copies of a held-out row could make any number of them.
+    test = test[draw_indices(len(test), 2 * MAX_TEST_ROWS, seed, 0)]
+    return Split(dataset, np.flatnonzero(~held_out), test)
 
 
-def _read(data: Data, seed: int, scratch: Path | None) -> Dataset:
-    source = checks.choice(data.source, "data.source", SOURCES)
+def _read(data: Data, scratch: Path | None) -> Dataset:
+    source = data.source
     if source == "digits":
         if data.path is not None:
             raise InputError("data.path needs data=files, or another kind of data that has a path")
         return bundled.digits()
     if source in bundled.TORCHVISION_SETS:
         return bundled.torchvision_set(source, data.path or "data")
-    if source == "patches":
-        return _patches(data, seed)
     path = existing(data.path, "data.path")
     if source == "files":
         return read_files(path, data, scratch=scratch)
@@ -63,20 +70,31 @@ def _read(data: Data, seed: int, scratch: Path | None) -> Dataset:
     return faces if source == "yaleb" else yale.by_lighting(faces)
 
 
-def _patches(data: Data, seed: int) -> Dataset:
+def _patches(data: Data, seed: int) -> Split:
+    """Held-out patches share no pixel with the others."""
     size = checks.count(data.patch_size, "data.patch_size", 2)
     count, layout = checks.count(data.n_patches, "data.n_patches"), Layout(patch_size=size)
+    require_room(20 * count * size**2, f"cutting {count:,} patches", "lower data.n_patches")
     files, skipped = bundled.photographs(), 0
     if data.path is not None:
         files, skipped = find_images(existing(data.path, "data.path"), data)
     if len(files) < MIN_PHOTOGRAPHS:
-        return Dataset(random_patches(files, size, count, seed), layout=layout, skipped=skipped)
-    held_out, parts = hold_out(np.zeros(len(files)), data.test_share, seed), []
-    for side in ~held_out, held_out:
-        if chosen := [file for file, taken in zip(files, side, strict=True) if taken]:
-            parts.append(random_patches(chosen, size, max(1, int(count * side.mean())), seed))
-    held_out = np.arange(sum(map(len, parts))) >= len(parts[0])
-    return Dataset(np.concatenate(parts), None, None, layout, skipped, held_out)
+        patches, columns, n_columns = placed_patches(files, size, count, seed)
+        # An image too narrow for a whole patch on each side is all for training.
+        cuts = np.ceil((1 - data.test_share) * n_columns)
+        held_out = (columns >= cuts) & (cuts >= size)
+        trains = (columns + size <= cuts) | (cuts < size) | (cuts >= n_columns)
+        held_out, trains = (held_out, trains) if trains.any() else (trains, ~trains)
+    else:
+        copy_of = originals(np.array([[zlib.crc32(file.read().tobytes())] for file in files]))
+        apart, parts = hold_out(np.zeros(len(files)), data.test_share, seed, copy_of), []
+        for side in ~apart, apart:
+            if chosen := [file for file, taken in zip(files, side, strict=True) if taken]:
+                parts.append(random_patches(chosen, size, max(1, int(count * side.mean())), seed))
+        patches = np.concatenate(parts)
+        held_out = ~(trains := np.arange(len(patches)) < len(parts[0]))
+    dataset = Dataset(patches, layout=layout, skipped=skipped)
+    return Split(dataset, np.flatnonzero(trains), np.flatnonzero(held_out))
 
 
 def stored_shape(layout: Layout) -> list[int] | None:

@@ -77,6 +77,8 @@ class TeacherCache:
             # A damaged shard is only solved again.
             with suppress(InputError), storage.load(path, "codes") as (_, tensors):
                 found = tensors
+            with suppress(OSError):
+                path.chmod(0o600)  # an earlier release may have left it open
         if (found := self.ranks.agree(found)) is not None:
             self.rows_reused += len(rows)
             return found
@@ -93,6 +95,7 @@ class TeacherCache:
         joined = map(np.concatenate, zip(*filter(None, self.ranks.gather(part)), strict=True))
         shard = dict(zip(("places", "values", "gaps"), map(torch.from_numpy, joined), strict=True))
         if path is not None:
-            storage.save(path, "codes", {}, shard)
+            path.parent.mkdir(0o700, parents=True, exist_ok=True)
+            storage.save(path, "codes", {}, shard, private=True)
         self.rows_solved += len(rows)
         return shard

@@ -83,13 +83,14 @@ def _work(settings: Train, folder: Path | None, ranks: Ranks, device: torch.devi
         if classifier is None or atoms is not None:
             encoder = coding.train_encoder(split, atoms, settings, stages, device)
         if classifier is not None:
-            samples = recognition.gallery(split, settings)
+            samples = recognition.gallery(split, settings.classifier.max_samples, settings.seed)
             recognition.fit(
                 classifier, samples, settings, stages.within("src") if encoder else stages
             )
             classifier.layout_, metrics["gallery_samples"] = dict(dataset.layout), len(samples.rows)
             half = recognition.fit_half(classifier, samples, stages) if len(split.test) else None
-            encoder = encoder or getattr(classifier, "encoder_", None)
+            if encoder is None and (encoder := getattr(classifier, "encoder_", None)):
+                metrics["encoder_holds_samples"] = True
         if folder is None or dashboard is None:
             return
 
@@ -105,6 +106,7 @@ def _work(settings: Train, folder: Path | None, ranks: Ranks, device: torch.devi
             if len(split.test):
                 test = Labelled(rows, dataset.labels[split.test])
                 metrics |= _review_classifier(classifier, half, test, dashboard)
+                metrics |= recognition.cost_of_reducing(classifier, split, test)
         dashboard.results(settings, metrics)
     write_atomically(folder / METRICS, json.dumps(metrics, indent=2).encode())
 

@@ -45,7 +45,13 @@ def test_the_main_experiment(capsys):
     assert metrics["accuracy_learned"] >= metrics["accuracy_exact"] - 0.02
     assert metrics["code_error_learned"] < metrics["code_error_fista"] / 2
     assert lista.load_encoder("run/encoder.safetensors").arch == "lista"
-    assert "tensorboard --logdir run" in capsys.readouterr().out
+    said = capsys.readouterr().out
+    assert "tensorboard --logdir run" in said and "Both files hold training samples" in said
+    assert f"left {metrics['teacher_share']:.1%} to the teacher" in said and "far from" not in said
+    assert metrics["teacher_share"] < 0.2 and metrics["relative_code_error_learned"] < 0.2
+    assert (
+        f"With 1,438 samples as atoms, exact SRC scores {metrics['accuracy_unreduced']:.2%}" in said
+    )
     tags = EventAccumulator("run").Reload().Tags()
     curves = {
         f"{name}/{part}"
