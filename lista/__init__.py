@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from lista.training.train import train_encoder as train_encoder
     from lista.transformer import SparseCoder as SparseCoder
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Names load on first use, so that `lista --help` need not import torch.
 _HOMES = {

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -80,8 +81,14 @@ def _run(command: str, config: DictConfig) -> None:
 def _default_cache(folder: Path, job: Any) -> str | None:
     """Codes can rebuild the data, so they stay where the user has put the run."""
     if job.mode is RunMode.MULTIRUN:
-        return str(Path(job.sweep.dir, "teacher_cache"))
-    return "outputs/teacher_cache" if folder.resolve().parent == Path("outputs").resolve() else None
+        cache = Path(job.sweep.dir, "teacher_cache")
+    elif folder.resolve().parent == Path("outputs").resolve():
+        cache = Path("outputs", "teacher_cache")
+    else:
+        return None
+    with suppress(OSError):
+        cache.chmod(0o700)  # an earlier release may have left it open
+    return str(cache)
 
 
 def _plain(config: DictConfig) -> Any:

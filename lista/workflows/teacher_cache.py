@@ -77,8 +77,6 @@ class TeacherCache:
             # A damaged shard is only solved again.
             with suppress(InputError), storage.load(path, "codes") as (_, tensors):
                 found = tensors
-            with suppress(OSError):
-                path.chmod(0o600)  # an earlier release may have left it open
         if (found := self.ranks.agree(found)) is not None:
             self.rows_reused += len(rows)
             return found
