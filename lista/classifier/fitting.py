@@ -176,13 +176,13 @@ def _untrained(
     )
 
 
-def _folds(whole: Recognizer, samples: Tensor, plan: Plan, most_rows: int) -> list[Trial]:
+def _folds(whole: Recognizer, samples: Tensor, copy_of: np.ndarray, plan: Plan) -> list[Trial]:
     """The fit as it would be without each of a few folds, with that fold's samples."""
     classes, trials = whole.gallery.classes, []
-    masks = whole.gallery.folds(
-        max(FOLDS, math.ceil(len(samples) / MAX_HELD_OUT)), plan.seed, originals(samples)
-    )
-    wanted = max(1, round(most_rows / int(masks[0].sum()))) if masks else 0
+    count, wanted = max(FOLDS, math.ceil(len(samples) / MAX_HELD_OUT)), 1
+    masks = whole.gallery.folds(count, plan.seed, copy_of)
+    if masks and plan.coder == "learned" and not plan.robust:  # it also trains on them
+        wanted = max(1, round(MAX_HELD_OUT / int(masks[0].sum())))
     for mask in masks[:wanted]:
         # Features that saw a sample would make it look easier than a query is.
         rest = samples[~mask], classes[~mask]
@@ -226,13 +226,15 @@ def _train(
     return learned.train_on_folds(pairs, plan.alpha, plan.recipe(), stages)
 
 
-def _fit_one(samples: Tensor, classes: Tensor, plan: Plan, stages: Stages) -> Fitted:
+def _fit_one(
+    samples: Tensor, classes: Tensor, copy_of: np.ndarray, plan: Plan, stages: Stages
+) -> Fitted:
     learns, spare = plan.coder == "learned", samples[:0]
     if plan.compresses(len(samples)) and (learns or plan.calibrates):
         # Learned atoms hardly miss a few samples, so the real fit can be tried on those.
-        share = min(SPARE_SHARE, MAX_SPARE / len(samples))
-        share, copy_of = max(share, 1 / len(samples)), originals(samples)
+        share = max(min(SPARE_SHARE, MAX_SPARE / len(samples)), 1 / len(samples))
         mask = torch.from_numpy(hold_out(classes.numpy(), share, plan.seed, copy_of))
+        copy_of = copy_of[~mask.numpy()]
         samples, classes, spare = samples[~mask], classes[~mask], samples[mask]
     found = stages.once("features", lambda: _features(samples, classes, plan, stages.progress))
     alpha, strength = found["choice"].tolist()
@@ -244,10 +246,12 @@ def _fit_one(samples: Tensor, classes: Tensor, plan: Plan, stages: Stages) -> Fi
         whole.gallery = Gallery(found["atoms"].to(plan.device), found["classes"], n_classes)
         trials = [Trial(whole, spare)] if len(spare) else []
     elif learns or plan.calibrates:
-        trials = _folds(whole, samples, plan, MAX_HELD_OUT * (learns and not plan.robust))
+        trials = _folds(whole, samples, copy_of, plan)
+    if plan.calibrates and not trials:
+        raise InputError("false_reject_rate needs classes with more than one sample")
 
-    coder_for, twins = _train(whole, samples, classes, trials, plan, stages), [t[0] for t in trials]
-    for recognizer in {whole, *twins}:
+    coder_for = _train(whole, samples, classes, trials, plan, stages)
+    for recognizer in (recognizers := {whole, *(trial.recognizer for trial in trials)}):
         recognizer.coder = coder_for(recognizer.gallery)
     if learns:
         tests = trials
@@ -255,12 +259,10 @@ def _fit_one(samples: Tensor, classes: Tensor, plan: Plan, stages: Stages) -> Fi
             damage = DAMAGED_QUERIES, plan.image_shape, plan.seed + 1
             tests = [Trial(twin, damaged_copies(rows, *damage)[1]) for twin, rows in trials]
         referral = find_referral(tests)
-        for recognizer in whole, *twins:
+        for recognizer in recognizers:
             recognizer.referral = referral
     if not plan.calibrates:
         return Fitted([whole], plan, None)
-    if not trials:
-        raise InputError("false_reject_rate needs classes with more than one sample")
     return Fitted([whole], plan, torch.cat([twin.examine(rows).sci for twin, rows in trials]))
 
 
@@ -268,16 +270,16 @@ def fit_recognizers(samples: np.ndarray, classes: np.ndarray, plan: Plan, stages
     """`classes` numbers the samples' classes from 0. Atoms are in order of class, then sample."""
     order = classes.argsort(stable=True)
     rows, sorted_classes = as_floats(samples[order], plan.device), torch.from_numpy(classes[order])
+    copy_of = originals(rows)  # of whole images, so that all blocks hold out the same ones
     if plan.blocks is None:
-        return _fit_one(rows, sorted_classes, plan, stages)
+        return _fit_one(rows, sorted_classes, copy_of, plan, stages)
     recognizers, sci = [], []
     for number, places in enumerate(block_pixels(plan.image_shape, plan.blocks)):
         pixels, part = torch.from_numpy(places.flatten()), replace(plan, image_shape=places.shape)
-        block = _fit_one(rows[:, pixels], sorted_classes, part, stages.within(f"block{number}"))
-        block.recognizers[0].pixels, plan = (
-            pixels,
-            replace(block.plan, image_shape=plan.image_shape),
-        )
+        within = stages.within(f"block{number}")
+        block = _fit_one(rows[:, pixels], sorted_classes, copy_of, part, within)
+        block.recognizers[0].pixels = pixels
+        plan = replace(block.plan, image_shape=plan.image_shape)
         recognizers += block.recognizers
         sci += [] if block.sci is None else [block.sci]
     return Fitted(recognizers, plan, torch.stack(sci).mean(0) if sci else None)

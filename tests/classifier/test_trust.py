@@ -91,3 +91,11 @@ def test_a_copy_in_the_gallery_does_not_make_a_sample_look_easy():
         lista.SRC(alpha=0.05, false_reject_rate=0.2).fit(rows[:n], classes[:n]) for n in (60, 180)
     )
     assert thrice.threshold_ == pytest.approx(once.threshold_, abs=0.1)
+
+
+def test_blocks_calibrate_together_though_one_is_blank():
+    images, labels = faces()
+    images[:, :8, :6] = 0
+    classifier = lista.SRC("learned", blocks=(2, 2), false_reject_rate=0.1, steps=2)
+    assert classifier.fit(images[::2], labels[::2]).score(images[1::2], labels[1::2]) == 1
+    assert classifier.threshold_ > 0
