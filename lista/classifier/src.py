@@ -18,7 +18,8 @@ from lista.atomic import PathLike
 from lista.atoms import row_norms
 from lista.checks import ArrayLike
 from lista.classifier.blocks import guess_image_shape
-from lista.classifier.fitting import Plan, as_floats, fit_recognizers
+from lista.classifier.fitting import as_floats, fit_recognizers
+from lista.classifier.plan import Plan
 from lista.classifier.recognizer import Evidence, Recognizer, vote
 from lista.encoders import Encoder
 from lista.errors import InputError

@@ -9,7 +9,7 @@ import torch
 from sklearn.base import clone
 
 from lista import checks
-from lista.classifier.fitting import Plan
+from lista.classifier.plan import Plan
 from lista.classifier.src import SRC
 from lista.data.splits import hold_out, originals
 from lista.errors import InputError
