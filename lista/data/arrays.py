@@ -1,205 +1,195 @@
 """.npy, .npz and MATLAB files. Nothing in them is ever unpickled."""
 
 import math
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from lista import checks
-from lista.data.archives import MAX_MEMBER_BYTES, open_zip
+from lista.data.archives import open_zip
+from lista.data.columns import as_classes, repeats
 from lista.data.dataset import Dataset, Layout, Reading
 from lista.data.disk import chunks, mapped_rows, spool
 from lista.errors import InputError
 
 EXTENSIONS = {".npy", ".npz", ".mat"}
-
-
-class _MatlabHdf5:
-    """A variable of a version 7.3 file, whose axes HDF5 holds in reverse."""
-
-    def __init__(self, stored: Any) -> None:
-        self.stored, self.shape, self.dtype = stored, stored.shape[::-1], stored.dtype
-
-    def __getitem__(self, index: tuple[slice, ...]) -> np.ndarray:
-        whole = (slice(None),) * (len(self.shape) - len(index))
-        return self.stored[(*index, *whole)[::-1]].T
-
-
-def _hdf5_variables(file: Any) -> dict[str, Any]:
-    import h5py
-
-    def text(stored: Any) -> str:
-        return stored[()].astype("<u2").tobytes().decode("utf-16-le")
-
-    variables: dict[str, Any] = {}
-    for name in file:
-        # Links and external storage would let a file read other files.
-        if not isinstance(file.get(name, getlink=True), h5py.HardLink):
-            continue
-        stored = file[name]
-        if not isinstance(stored, h5py.Dataset) or stored.external or stored.is_virtual:
-            continue
-        if h5py.check_ref_dtype(stored.dtype):
-            cells = [file[cell] for cell in stored[()].ravel()]
-            if all(
-                cell.attrs.get("MATLAB_class") == b"char" and not cell.external for cell in cells
-            ):
-                variables[name] = np.array([text(cell) for cell in cells])
-        elif stored.attrs.get("MATLAB_class") != b"char":
-            variables[name] = _MatlabHdf5(stored)
-    return variables
-
-
-def _old_matlab_variables(path: Path) -> dict[str, Any]:
-    import scipy.io
-
-    for name, shape, _ in scipy.io.whosmat(path):
-        if math.prod(shape) > MAX_MEMBER_BYTES // 8:
-            raise InputError(
-                f"{name} in {path} has over {MAX_MEMBER_BYTES // 8:,} entries; save it with -v7.3"
-            )
-    variables = {}
-    for name, value in scipy.io.loadmat(path).items():
-        value = value.toarray() if hasattr(value, "toarray") else value
-        if isinstance(value, np.ndarray) and value.dtype.kind == "O":  # a cell array
-            cells = list(value.ravel())
-            if all(getattr(cell, "size", 0) == 1 and cell.dtype.kind == "U" for cell in cells):
-                variables[name] = np.array([cell.item() for cell in cells])
-        elif isinstance(value, np.ndarray) and value.dtype.kind != "V":
-            variables[name] = np.char.rstrip(value) if value.dtype.kind == "U" else value
-    return variables
+_LABEL_NAME = re.compile(r"(^|[._])(y|gt|gnd|targets?|class(es)?|category)($|_)|labels?$", re.I)
 
 
 @contextmanager
 def _variables(path: Path) -> Iterator[dict[str, Any]]:
     import h5py
 
+    from lista.data import matlab
+
     try:
-        if path.suffix.lower() == ".npy":
-            yield {path.stem: np.lib.format.open_memmap(path, "r")}
-        elif path.suffix.lower() == ".npz":
-            open_zip(path).close()
-            with np.load(path, allow_pickle=False) as file:
+        with ExitStack() as stack:
+            if path.suffix.lower() == ".npy":
+                yield {path.stem: np.lib.format.open_memmap(path, "r")}
+            elif path.suffix.lower() == ".npz":
+                open_zip(path).close()
+                file = stack.enter_context(np.load(path, allow_pickle=False))
                 if {"indptr", "indices"} <= set(file):
-                    raise InputError(f"{path} holds a sparse matrix; save it dense")
+                    raise InputError("it holds a sparse matrix; save it dense")
                 yield dict(file)
-        elif h5py.is_hdf5(path):
-            with h5py.File(path, "r") as file:
-                yield _hdf5_variables(file)
-        else:
-            yield _old_matlab_variables(path)
-    except InputError:
-        raise
+            elif h5py.is_hdf5(path):
+                yield dict(matlab.hdf5_variables(stack.enter_context(h5py.File(path, "r"))))
+            else:
+                yield dict(matlab.old_variables(path))
     except Exception as error:  # the readers raise many kinds
-        if isinstance(error, OSError) and error.errno:
+        if isinstance(error, InputError) or (isinstance(error, OSError) and error.errno):
             raise
         raise InputError(f"{path} is damaged, or holds more than plain arrays: {error}") from None
 
 
-def _choose(path: Path, variables: dict[str, Any], fits: list[str], given: Any, option: str) -> str:
+def _choose(variables: dict[str, Any], fits: list[str], given: Any, option: str) -> str:
     if given is None and len(fits) == 1:
         return fits[0]
-    if given in variables:
+    if isinstance(given, str) and given in variables:
         return given
-    listed = ", ".join(
-        f"{name} {variables[name].shape}" for name in (given is None and fits or variables)
-    )
-    raise InputError(f"{path}: choose with data.{option}= among: {listed or 'nothing usable'}")
+    names = (given is None and fits) or variables
+    listed = ", ".join(f"{name} {variables[name].shape}" for name in names)
+    raise InputError(f"choose with data.{option}= among: {listed or 'nothing usable'}")
 
 
-def _sample_axis(
-    path: Path, shape: tuple[int, ...], reading: Reading, n_labels: int | None, width: int | None
-) -> int:
-    """0 or -1. NumPy's samples are rows; MATLAB users store them either way."""
-    if reading.samples is not None:
-        return -("rows", "columns").index(
-            checks.choice(reading.samples, "samples", ("rows", "columns"))
+def _classes(stored: Any, counts: list[tuple[int, ...]]) -> np.ndarray | None:
+    """A variable's labels, if it has one for each sample: a vector, one-hot rows or a map."""
+    shape = tuple(side for side in stored.shape if side > 1) or (1,)
+    for count in counts:
+        if shape == count:
+            return as_classes(np.array(stored[()]).ravel())
+        if len(shape) == 2 and count in (shape[:1], shape[1:]) and min(shape) <= 10_000:
+            values = np.array(stored[()]).reshape(shape)
+            for rows in values, values.T:
+                if (len(rows),) == count and (labels := as_classes(rows)) is not None:
+                    return labels
+    return None
+
+
+def _given_classes(name: str, stored: Any, counts: list[tuple[int, ...]]) -> np.ndarray:
+    if (labels := _classes(stored, counts)) is None:
+        raise InputError(
+            f"{name} {stored.shape} does not hold a class number, a name or a one-hot row for each "
+            f"of {math.prod(counts[0])} samples: pass data.labels=none, or name other labels"
         )
-    axes = [
-        axis
-        for axis in (0, -1)
-        if n_labels in (None, shape[axis]) and width in (None, math.prod(shape) // shape[axis])
-    ]
-    if len(axes) == 1:
-        return axes[0]
-    if path.suffix.lower() != ".mat" or not axes:
-        return 0
-    raise InputError(
-        f"{path} has the shape {shape}, and either axis could count the samples: "
-        "pass data.samples=rows or data.samples=columns"
-    )
+    return labels
 
 
-def _labels(
-    path: Path, variables: dict[str, Any], name: str, reading: Reading
-) -> np.ndarray | None:
-    shape = variables[name].shape
-    if isinstance(reading.labels, str) and reading.labels.lower().endswith(".npy"):
-        with _variables(Path(reading.labels)) as others:
-            return np.array(*others.values()).squeeze()
+def read_labels(file: str, counts: list[tuple[int, ...]]) -> np.ndarray:
+    """The labels in a file of one array. `counts` are the shapes that the samples may form."""
+    with _variables(Path(file).expanduser()) as variables:
+        if len(variables) != 1:
+            raise InputError(f"data.labels={file} must hold one array, not {len(variables)}")
+        return _given_classes(file, *variables.values(), counts)  # type: ignore[call-arg]
+
+
+def _find_labels(others: dict[str, Any], counts: list[tuple[int, ...]]) -> str | None:
+    """The variable that is named as labels are, or else the one whose values recur."""
     vectors = [
-        other
-        for other, value in variables.items()
-        if other != name and 1 < math.prod(value.shape) == max(value.shape) in (shape[0], shape[-1])
+        k
+        for k, v in others.items()
+        if (math.prod(v.shape),) in counts and math.prod(v.shape) in v.shape != (1,) * len(v.shape)
     ]
-    if reading.unlabelled or (reading.labels is None and not vectors):
+    named = [key for key in others if _LABEL_NAME.search(key)]
+    found = {key: _classes(others[key], counts) for key in {*vectors, *named}}
+    if named := [key for key in named if key in vectors or found[key] is not None]:
+        return _choose(others, named, None, "labels")
+    fits = {
+        k: v for k in vectors if (v := found[k]) is not None and (repeats(v) or v.dtype.kind == "U")
+    }
+    if not fits:
         return None
-    chosen = _choose(path, variables, vectors, reading.labels, "labels")
-    labels = np.array(variables[chosen][()]).squeeze()
-    if labels.dtype.kind == "f":
-        if not (np.isfinite(labels) & (labels == labels.round())).all():
-            raise InputError(
-                f"{chosen} in {path} is not made of class numbers: pass data.labels=none"
-            )
-        return labels.astype(np.int64)
-    return labels.astype(str) if labels.dtype.kind == "S" else labels
+    labels = fits[name := _choose(others, list(fits), None, "labels")]
+    classes = np.unique(labels)
+    numbered = labels.dtype.kind == "U" or 2 < len(classes) >= classes[-1]
+    # Otherwise it may be a mask of the bands, which would turn the matrix.
+    if len(classes) > 1 and repeats(labels) and (numbered or (len(labels),) == max(counts)):
+        return name
+    raise InputError(f"{name} may not hold classes: pass data.labels={name} or data.labels=none")
 
 
-def read_array(path: Path, reading: Reading, width: int | None, scratch: Path | None) -> Dataset:
-    """`width` is the length of a row, where a model has fixed it; labels are then left unread."""
-    matlab = path.suffix.lower() == ".mat"
-    with _variables(path) as variables:
-        numeric = [name for name, value in variables.items() if value.dtype.kind in "fiubcV"]
-        fits = [name for name in numeric if sum(side > 1 for side in variables[name].shape) > 1]
-        name = _choose(path, variables, fits or numeric, reading.variable, "variable")
-        stored = variables[name]
-        if len(stored.shape) == 1:
-            stored = variables[name] = stored[None]
-        if not stored.shape or 0 in stored.shape:
-            raise InputError(
-                f"{name} in {path} is empty or a single number: its shape is {stored.shape}"
-            )
+def _readings(shape: tuple[int, ...]) -> dict[str, tuple[tuple[int, ...], tuple[int, ...]]]:
+    """For each value of data.samples, the shape that the samples form and the shape of one."""
+    found = {"rows": (shape[:1], shape[1:]), "columns": (shape[-1:], shape[:-1])}
+    return found | ({"spectra": (shape[:2], shape[2:])} if len(shape) == 3 else {})
+
+
+def read_array(
+    path: Path, reading: Reading, layout: Layout, width: int | None, scratch: Path | None
+) -> Dataset:
+    """With a model's `layout` and `width`, training's choices settle what is left open."""
+    matlab, trained = path.suffix.lower() == ".mat", layout.get("reading", {})
+    with _variables(path) as others:
+        numeric = [name for name, value in others.items() if value.dtype.kind in "fiubcV"]
+        fits = [name for name in numeric if sum(side > 1 for side in others[name].shape) > 1]
+        hot = [
+            k
+            for k in fits
+            if len(fits) > 1
+            and _LABEL_NAME.search(k)
+            and _classes(others[k], [(max(others[k].shape),)]) is not None
+        ]
+        fits = [name for name in fits if name not in (*hot, reading.labels)] or numeric
+        if "reading" not in layout and width is not None:  # older models never saw a struct
+            fits = [name for name in fits if "." not in name] or fits
+        fits = [name for name in fits if name == trained.get("variable")] or fits
+        stored = others.pop(name := _choose(others, fits, reading.variable, "variable"))
+        stored = stored[()][None] if len(stored.shape) == 1 else stored
+        if not (shape := stored.shape) or 0 in shape:
+            raise InputError(f"{name} is empty or a single number: its shape is {shape}")
         if stored.dtype.kind not in "fiub":
-            raise InputError(f"{name} in {path} must hold real numbers, not {stored.dtype}")
-        labels = _labels(path, variables, name, reading) if width is None else None
-        axis = _sample_axis(
-            path, stored.shape, reading, None if labels is None else labels.size, width
-        )
-        n_rows, sample = stored.shape[axis], stored.shape[1:] if axis == 0 else stored.shape[:-1]
-        if labels is not None and labels.shape != (n_rows,):
-            raise InputError(f"{path} has {n_rows} samples, but labels of the shape {labels.shape}")
+            raise InputError(f"{name} must hold real numbers, not {stored.dtype}")
+
+        ways = _readings(shape)
+        if reading.samples is not None:
+            ways = {reading.samples: ways[checks.choice(reading.samples, "data.samples", ways)]}
+        counts, labels, source = [count for count, _ in ways.values()], None, reading.label_file
+        if source:
+            labels = read_labels(source, counts)
+        elif isinstance(reading.labels, str) and not reading.unlabelled:
+            source = _choose(others, [], reading.labels, "labels")
+        elif reading.labels is None and width is None:
+            source = _find_labels(others, counts)
+        if source and labels is None:
+            labels = _given_classes(source, others.pop(source), counts)
+
+        if labels is not None:
+            ways = {k: way for k, way in ways.items() if math.prod(way[0]) == len(labels)}
+        if width is not None:
+            widths = width, layout.get("n_columns")
+            ways = {k: way for k, way in ways.items() if math.prod(way[1]) in widths} or ways
+        # NumPy's samples are rows, unless it looks like a cube; MATLAB's are stored either way.
+        cube = width is None and len(shape) == 3 and shape[0] == shape[1] != shape[2]
+        usual = None if matlab or cube else "rows"
+        usual = trained["samples"] if trained.get("matlab") == matlab else usual
+        if len(ways) > 1 and usual not in ways:
+            options = " or ".join(f"data.samples={way}" for way in ways)
+            sizes = " or ".join(f"{math.prod(count):,}" for count, _ in ways.values())
+            raise InputError(f"{name} {shape} could hold {sizes} samples: pass {options}")
+        count, sample = ways[samples := usual if usual in ways else next(iter(ways))]
 
         def part(rows: slice) -> np.ndarray:
-            values = stored[(rows,)] if axis == 0 else stored[(*[slice(None)] * len(sample), rows)]
-            return np.moveaxis(values, axis, 0).reshape(-1, math.prod(sample))
+            if samples != "columns":
+                return stored[(rows,)].reshape(-1, math.prod(sample))
+            values = stored[(*[slice(None)] * len(sample), rows)]
+            return np.moveaxis(values, -1, 0).reshape(-1, math.prod(sample))
 
-        if isinstance(stored, np.memmap) and axis == 0:
+        if isinstance(stored, np.memmap) and samples == "rows":
             signals = mapped_rows(stored)
         else:
-            signals = spool(map(part, chunks(n_rows, math.prod(sample))), scratch)
-    return Dataset(signals, labels, layout=_layout(sample, reading.image_size, matlab))
-
-
-def _layout(sample: tuple[int, ...], image_size: list[int] | None, matlab: bool) -> Layout:
-    """Rows are taken for images where they are matrices, or flat with a square length."""
+            signals = spool(map(part, chunks(count[0], math.prod(shape) // count[0])), scratch)
+    found = Layout(reading={"variable": name, "samples": samples, "matlab": matlab})
     if len(sample) == 2:
-        return Layout(image_size=list(sample))
-    side = math.isqrt(width := math.prod(sample))
-    if image_size is not None and (len(image_size) != 2 or math.prod(image_size) != width):
-        raise InputError(f"data.image_size={image_size} does not fit rows of {width} values")
-    if image_size is None and (len(sample) > 1 or side * side != width or side < 4):
-        return Layout()
-    return Layout(image_size=image_size or [side, side], column_major=matlab)
+        found["image_size"] = list(sample)
+    elif len(sample) == 1 and samples != "spectra":
+        found["column_major"] = matlab
+    hint = "; data.samples=spectra reads a cube" * (len(sample) == 2 and reading.samples is None)
+    notes = [f"{name} {shape}: samples of {'x'.join(map(str, sample))}, as {samples}{hint}"]
+    notes += [f"{source}: labels"] * bool(source) + [f"{', '.join(others)}: not used"] * bool(
+        others
+    )
+    return Dataset(signals, labels, layout=found, notes=notes)

@@ -17,7 +17,8 @@ def digits() -> Dataset:
     from sklearn.datasets import load_digits
 
     signals, labels = load_digits(return_X_y=True)
-    return Dataset(signals.astype(np.float32), labels, layout=Layout(image_size=[8, 8]))
+    layout = Layout(image_size=[8, 8], column_major=False, pixel_scale=16.0)
+    return Dataset(signals.astype(np.float32), labels, layout=layout)
 
 
 def photographs() -> list[ImageFile]:
@@ -39,4 +40,5 @@ def torchvision_set(name: str, root: str) -> Dataset:
     signals = np.concatenate([part.data.flatten(1).numpy() for part in parts])
     labels = np.concatenate([part.targets.numpy() for part in parts])
     held_out = np.arange(len(labels)) >= len(parts[0])
-    return Dataset(signals, labels, layout=Layout(image_size=[28, 28]), held_out=held_out)
+    layout = Layout(image_size=[28, 28], pixel_scale=255.0)
+    return Dataset(signals, labels, layout=layout, held_out=held_out)

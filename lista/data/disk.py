@@ -52,3 +52,13 @@ def spool(parts: Iterable[np.ndarray], folder: Path | None = None) -> LazyRows:
             n_rows += len(part)
         file.flush()
         return mapped_rows(np.memmap(file, part.dtype, "r", shape=(n_rows, part.shape[1])))
+
+
+def transposed(rows: LazyRows, folder: Path | None = None) -> LazyRows:
+    """The columns of `rows` as rows, in a file that has no name."""
+    with tempfile.TemporaryFile(dir=folder) as file:
+        turned = np.memmap(file, rows.dtype, "w+", shape=rows.shape[::-1])
+        for part in chunks(*rows.shape):
+            turned[:, part] = rows[part].T
+        turned.flush()
+        return mapped_rows(np.memmap(file, rows.dtype, "r", shape=turned.shape))

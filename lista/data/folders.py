@@ -7,7 +7,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,29 +18,27 @@ from lista.data.archives import open_zip
 from lista.data.dataset import Dataset, Layout, Reading
 from lista.data.disk import spool
 from lista.data.images import ImageFile
+from lista.data.patches import tiled_patches
 from lista.errors import InputError
 
 DEFAULT_PIXELS = 1024  # images are shrunk to about this many, unless a size is given
 MAX_ROW_PIXELS = 2**20
-
-
-def _open(path: Path) -> IO[bytes]:
-    return path.open("rb")
+SPOILT = "yaleB*.pgm.bad"  # images that Yale B's authors set aside
 
 
 def _walk(folder: Path, seen: frozenset[Path] = frozenset()) -> Iterator[Path]:
     if (real := folder.resolve()) not in seen:  # a link may point back up
         for entry in folder.iterdir():
-            yield from _walk(entry, seen | {real}) if entry.is_dir() else [entry]
+            if entry.is_dir():
+                yield from _walk(entry, seen | {real})
+            elif not entry.is_fifo():  # opening one would wait for ever
+                yield entry
 
 
 def find_images(path: Path, reading: Reading) -> tuple[list[ImageFile], int]:
     """The images in order of name, and the number of other files."""
     if path.is_dir():
-        found = [
-            ImageFile(file.relative_to(path).as_posix(), functools.partial(_open, file))
-            for file in _walk(path)
-        ]
+        found = [images.on_disk(file, file.relative_to(path).as_posix()) for file in _walk(path)]
     elif path.suffix.lower() == ".zip":
         archive = open_zip(path, reading.encoding)
         found = [
@@ -49,25 +47,28 @@ def find_images(path: Path, reading: Reading) -> tuple[list[ImageFile], int]:
             if not member.is_dir()
         ]
     else:
-        return [ImageFile(path.name, functools.partial(_open, path))], 0
+        return [images.on_disk(path, path.name)._replace(white=reading.pixel_scale)], 0
 
     def wanted(name: PurePosixPath) -> bool:
         hidden = any(part.startswith(".") or part == "__MACOSX" for part in name.parts)
-        excluded = any(fnmatch.fnmatch(name.name, pattern) for pattern in reading.exclude)
-        return name.suffix.lower() in images.EXTENSIONS and not hidden and not excluded
+        excluded = any(
+            fnmatch.fnmatch(name.name, pattern) for pattern in [*reading.exclude, SPOILT]
+        )
+        return not hidden and not excluded
 
     # macOS spells accents as two characters, and a name need not be valid text at all.
     kept = [
         file._replace(
             name=unicodedata.normalize(
                 "NFC", os.fsencode(file.name).decode(errors="backslashreplace")
-            )
+            ),
+            white=reading.pixel_scale,
         )
         for file in found
-        if wanted(PurePosixPath(file.name))
+        if wanted(PurePosixPath(file.name)) and file.is_image()
     ]
     if not kept:
-        kinds = " ".join(sorted(images.EXTENSIONS))
+        kinds = ", ".join(images.FORMATS)
         raise InputError(f"{path} holds no images ({kinds}) among its {len(found)} files")
     return sorted(kept, key=lambda file: file.name), len(found) - len(kept)
 
@@ -96,7 +97,7 @@ def _common_size(files: list[ImageFile], pixels: int = DEFAULT_PIXELS) -> list[i
     return [max(1, round(height * shrink)), max(1, round(width * shrink))]
 
 
-def _checked_size(size: Sequence[int], limit: int) -> list[int]:
+def checked_size(size: Sequence[int], limit: int) -> list[int]:
     sides = [checks.count(side, "each side of the image size") for side in np.ravel(size).tolist()]
     if len(sides) != 2 or sides[0] * sides[1] > limit:
         raise InputError(f"the image size must be [height,width], of at most {limit:,} pixels")
@@ -107,17 +108,24 @@ def read_images(
     path: Path, reading: Reading, layout: Layout | None, scratch: Path | None
 ) -> Dataset:
     """Whole images as rows. With a model's `layout`, as it was trained, and without labels."""
+    if not (reading.labels is None or reading.unlabelled or reading.label_file):
+        raise InputError("the labels of images are their sub-folders, or data.labels=FILE.npy")
     files, skipped = find_images(path, reading)
+    if layout and "patch_size" in layout:
+        return Dataset(spool(tiled_patches(files, layout["patch_size"]), scratch), skipped=skipped)
     names = [file.name for file in files]
-    labels = None if reading.unlabelled or layout is not None else folder_labels(names)
+    labels = folder_labels(names) if reading.labels is None and layout is None else None
     if layout is None:
-        layout = Layout(image_size=reading.image_size or _common_size(files))
+        if reading.pixel_scale and not any(file.has_32_bits() for file in files):
+            raise InputError("data.pixel_scale= does not apply to images under 32 bits")
+        layout = Layout(image_size=reading.image_size or _common_size(files), pixel_scale=1.0)
     if "image_size" not in layout:
         raise InputError("the model was not trained on images, so it cannot read them")
-    size = _checked_size(layout["image_size"], MAX_ROW_PIXELS)
+    size = checked_size(layout["image_size"], MAX_ROW_PIXELS)
     order = "F" if layout.get("column_major") else "C"
     rows = (file.read(size).reshape((1, -1), order=order) for file in files)  # type: ignore[call-overload]
-    return Dataset(spool(rows, scratch), labels, names, layout, skipped)
+    notes = [f"Images: grey, {size[0]}x{size[1]}"]
+    return Dataset(spool(rows, scratch), labels, names, layout.copy(), skipped, notes=notes)
 
 
 class Images(NamedTuple):
@@ -126,7 +134,9 @@ class Images(NamedTuple):
     names: list[str]
 
 
-def load_images(path: PathLike, size: Sequence[int] | str | None = None) -> Images:
+def load_images(
+    path: PathLike, size: Sequence[int] | str | None = None, pixel_scale: float | None = None
+) -> Images:
     """Grey float32 images from 0 to 1, (count, height, width), from a file, a folder or a zip.
 
     Each one's label is its sub-folder, if there are several. Other files are skipped.
@@ -134,16 +144,18 @@ def load_images(path: PathLike, size: Sequence[int] | str | None = None) -> Imag
     Args:
         size: (height, width), or "full" for the commonest size. By default that size is shrunk
             to about 1,024 pixels, as the commands shrink it.
+        pixel_scale: The value of white in 32-bit TIFFs, such as 255 for floats up to that.
     """
     if not (path := Path(path).expanduser()).exists():
         raise InputError(f"there is no file or folder at {path}")
-    files, _ = find_images(path, Reading())
+    white = None if pixel_scale is None else checks.number(pixel_scale, "pixel_scale")
+    files, _ = find_images(path, Reading(pixel_scale=white))
     names = [file.name for file in files]
     labels = folder_labels(names)
     if size is None or isinstance(size, str):
         full = size is not None and checks.choice(size, "a named size", ("full",))
         size = _common_size(files, images.MAX_PIXELS if full else DEFAULT_PIXELS)
-    size = _checked_size(size, images.MAX_PIXELS)
+    size = checked_size(size, images.MAX_PIXELS)
     pixels = np.empty((len(files), *size), np.float32)
     for image, file in zip(pixels, files, strict=True):
         image[:] = file.read(size)

@@ -1,233 +1,220 @@
-"""CSV and TSV as spreadsheets save them: any delimiter, title lines, blank rows, decimal commas."""
+"""Text tables, parsed by pandas a chunk at a time."""
 
-import csv
-import itertools
 import re
-from collections import Counter
+import unicodedata
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, Any
 
 import numpy as np
 
-from lista import checks
+from lista.data.columns import LABEL_NAMES, LABELS, VALUES, Columns, as_classes, repeats
 from lista.data.dataset import Dataset, Layout, Reading
 from lista.data.disk import spool
+from lista.data.table_head import BLANK, MISSING, Head, decimal_mark, is_number, read_head
 from lista.errors import InputError
 
-EXTENSIONS = {".csv", ".tsv", ".tab", ".txt"}
-LABEL_NAMES = {"label", "labels", "class", "target", "gnd", "category"}
-SAMPLE_RECORDS, CHUNK_CELLS = 500, 2**17
-
-# Wide on purpose: a number in a form that cannot be read must fail, not turn into a label.
-_NUMBER_LIKE = re.compile(
-    r"[-+−(=$€£\"'\s]*(\d[\d\s.,'’]*|[.,]\d+)([eE][-+]?\d+)?[-%)$€£\"\s]*|[-+]?(nan|inf)", re.I
-)
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+EXTENSIONS = {".csv", ".tsv", ".tab", ".txt", ".data", ".dat"}
+CHUNK_CELLS = 2**21
+EMPTY = "left out, being empty"
+_TRUTH = {"true": 1.0, "false": 0.0}
 
 
-class _Record(NamedTuple):
-    line: int
-    cells: list[str]
+def _settle(columns: Columns, head: Head, layout: Layout, width: int | None) -> list[int]:
+    """Give each column its fate, and return those of the values in order."""
+    names, cells, known = head.names, head.cells, layout.get("columns", [])
+    if head.header and known and len(set(known)) == len(known):
+        if odd := [name for name in known if names.count(name) != 1]:
+            raise InputError(f"the model needs one column {odd[0]}, and there is none or several")
+        columns.settle(order := [names.index(name) for name in known], VALUES)
+        columns.settle(columns.having(None), "left out, as the model does not take it")
+        return [i for i in dict.fromkeys(order + columns.kept) if columns.fates[i] == VALUES]
+    if names[0].lower() in ("", "unnamed: 0", "id", "index"):
+        columns.settle([0], "left out, being an index")
+    if width is not None and "reading" not in layout:  # nothing to go by but the width
+        fit = [
+            i
+            for i in columns.having(None)
+            if 2 * sum(map(bool, map(is_number, cells[i]))) > len(cells[i])
+        ]
+        if len(fit) + len(columns.kept) == width:
+            columns.settle(fit, VALUES)
+            columns.settle(columns.having(None), "left out, not being numbers")
+    free = columns.having(None)
+    truth = [i for i in free if cells[i] and all(cell.lower() in _TRUTH for cell in cells[i])]
+    text = [i for i in free if cells[i] and i not in truth and not any(map(is_number, cells[i]))]
+    named = [i for i in free if cells[i] and names[i].lower() in LABEL_NAMES]
+    if sum(bool(cells[i]) and i not in text + named for i in free) + len(columns.kept) != width:
+        columns.repeat(layout)
+    columns.settle([i for i in free if not cells[i]], EMPTY)
+    ids = [i for i in free if re.search(r"(?i:(^|[\W_])id)$|[a-z]I[Dd]$", names[i])]
+    columns.settle([i for i in ids if all(map(str.isdecimal, cells[i]))], "left out, being ids")
+    if width is None and columns.reading.labels is None and columns.reading.samples != "columns":
+        if len(found := named or text) > 1:
+            options = [columns.option("labels", i) for i in found[:8]]
+            columns.ask(found[0], "or another could hold the labels", *options, "data.labels=none")
+        columns.settle(found, LABELS)
+    columns.settle(named, "left out, being labels")
+    columns.settle(text, "left out, being text")
+    columns.settle(free, VALUES)
+    return columns.having(VALUES)
 
 
-def _records(path: Path, delimiter: str, encoding: str) -> Iterator[_Record]:
-    """The records that are not blank, without their trailing empty cells."""
-    try:
-        with path.open(encoding=encoding, newline="") as file:
-            reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
-            for cells in reader:
-                while cells and not cells[-1].strip(" \t\x1a"):
-                    cells.pop()
-                if cells:
-                    yield _Record(reader.line_num, cells)
-    except (UnicodeError, LookupError) as error:
-        raise InputError(
-            f"{path} is not {encoding} text ({error}): save it as UTF-8, or give its encoding, "
-            "as in data.encoding=cp1252 or data.encoding=utf-16"
-        ) from None
-    except csv.Error as error:
-        raise InputError(f"{path} is damaged at line {reader.line_num}: {error}") from None
-
-
-def _is_number(cell: str) -> bool:
-    return bool(_NUMBER_LIKE.fullmatch(cell))
-
-
-def _sample(path: Path, encoding: str) -> tuple[str, list[_Record]]:
-    """The delimiter, and the first records. Commas come last, since numbers may hold them."""
-    for delimiter in "\t;|, ":
-        sample = list(itertools.islice(_records(path, delimiter, encoding), SAMPLE_RECORDS))
-        if (
-            2 * sum(len(cells) > 1 and any(map(_is_number, cells)) for _, cells in sample)
-            >= min(len(sample), 10)
-            > 0
-        ):
-            return delimiter, sample
-    raise InputError(f"{path} holds no table of numbers with two columns or more")
-
-
-def _decimal_mark(path: Path, delimiter: str, numbers: list[str], reading: Reading) -> str:
-    if reading.decimal is not None:
-        return checks.choice(reading.decimal, "data.decimal", ("point", "comma"))
-    commas, points = ([cell.strip() for cell in numbers if mark in cell] for mark in ",.")
-    doubtful = commas or (points if delimiter == ";" else [])
-    if doubtful and all(_THOUSANDS.fullmatch(cell) for cell in doubtful):
-        raise InputError(
-            f"{path}: {doubtful[0]} could have a decimal mark or a thousands mark: save it "
-            "without thousands marks, or pass data.decimal=comma or data.decimal=point"
-        )
-    return "comma" if commas and not points else "point"
-
-
-def _has_header(path: Path, first: list[str], numeric: list[int], reading: Reading) -> bool:
-    if reading.header is not None:
-        return reading.header
-    cells = [first[i].strip() for i in numeric if i < len(first)]
-    if any(cell.strip().lower() in LABEL_NAMES for cell in first) or not any(
-        map(_is_number, cells)
-    ):
-        return True
-    counting = [cell for cell in cells if cell]
-    if counting in ([str(i + start) for i in range(len(counting))] for start in (0, 1)):
-        if not first[0].strip():  # as pandas writes it, over its index
-            return True
-    elif all(map(_is_number, counting)):
-        return False
-    raise InputError(
-        f"{path}: its first row ({', '.join(first[:4])}, ...) could be a header or data: "
-        "pass data.header=true or data.header=false"
-    )
-
-
-def _label_column(
-    path: Path,
-    names: list[str],
-    body: list[_Record],
-    text: list[int],
-    numeric: list[int],
-    reading: Reading,
-) -> int | None:
-    def ask(columns: list[int], why: str) -> InputError:
-        listed = " or ".join(f"data.labels={names[i]}" for i in columns[:8])
-        return InputError(f"{path}: {why}: pass {listed} or data.labels=none")
-
-    if reading.unlabelled:
-        return None
-    if reading.labels is not None:
-        if str(reading.labels) in names:
-            return names.index(str(reading.labels))
-        if isinstance(reading.labels, int) and -len(names) <= reading.labels < len(names):
-            return reading.labels % len(names)
-        raise ask(text + numeric, f"there is no column {reading.labels}")
-    found = [i for i, name in enumerate(names) if name.lower() in LABEL_NAMES] or text
-    if len(found) > 1:
-        raise ask(found, "several columns could be the label")
-    if found:
-        return found[0]
-    whole = [
-        i
-        for i in numeric
-        if all(i < len(cells) and cells[i].strip().isdecimal() for _, cells in body)
-    ]
-    if len(whole) == 1 and whole[0] in (numeric[0], numeric[-1]) and len(body) > 3:
-        raise ask(
-            whole, f"column {names[whole[0]]} alone has whole numbers, so it may be the label"
-        )
-    return None
-
-
-def _numbers(
-    path: Path, part: list[_Record], columns: list[int], width: int, mark: str
-) -> np.ndarray:
-    def parse(cell: str) -> float:
-        if mark == "comma":
-            return float(cell.replace(".", "?").replace(",", "."))
+def _number(cell: Any, mark: str) -> float:
+    """NaN for a missing cell, and infinity for one that is no number."""
+    if not isinstance(cell, str):
         return float(cell)
+    if (cell := cell.strip(BLANK)) in MISSING:
+        return np.nan
+    try:
+        return float(cell.replace(".", "?").replace(",", ".") if mark == "comma" else cell)
+    except ValueError:
+        return _TRUTH.get(cell.lower(), np.inf)
 
-    convert, values = float if mark == "point" else parse, np.empty((len(part), len(columns)))
-    for row, (line, cells) in zip(values, part, strict=True):
-        if len(cells) > width:
-            raise InputError(
-                f"{path}, line {line}: {len(cells)} cells, where the table has {width}"
-            )
-        cells += [""] * (width - len(cells))
-        try:
-            row[:] = [convert(cells[i]) for i in columns]
-            if np.isfinite(row).all():
-                continue
-        except ValueError:
-            pass
-        for i in columns:
-            try:
-                bad = not np.isfinite(convert(cells[i]))
-            except ValueError:
-                bad = True
-            if bad:
+
+def _filled(cells: Any) -> np.ndarray:
+    text = cells.to_numpy(object, na_value="").astype(str)
+    return np.char.strip(text, BLANK) != ""
+
+
+def _frames(file: IO[str], head: Head, columns: Columns, mark: str) -> Iterator[Any]:
+    """Chunks that are indexed by line number, and hold nothing where nothing is expected."""
+    import pandas as pd
+
+    count = len(head.names)
+    total = max(head.widest, count) + 1  # with a spare, since pandas may cut a long line short
+    file.seek(0)
+    for _ in range(head.start):
+        file.readline()
+    for frame in pd.read_csv(
+        file,
+        sep=r"\s+" if head.delimiter == " " else head.delimiter,
+        names=range(total),
+        index_col=False,
+        dtype=dict.fromkeys(columns.having(LABELS), "category") or None,
+        decimal="," if mark == "comma" else ".",
+        keep_default_na=False,
+        na_values=[""],
+        skipinitialspace=True,
+        skip_blank_lines=False,
+        low_memory=False,
+        chunksize=1 + CHUNK_CELLS // total,
+    ):
+        frame.index += head.start + 1
+        for i in [*columns.having(EMPTY), *range(count, total)]:
+            cells = frame[i].dropna()
+            for line in cells.index[_filled(cells) & ((i >= count) | ~cells.isin(MISSING))]:
+                if i < count:
+                    columns.ask(i, f"is empty at first, but not in line {line}", "drop", "keep")
                 raise InputError(
-                    f"{path}, line {line}, column {i + 1}: {cells[i]!r} is not a plain, finite "
-                    f"number with a decimal {mark}"
+                    f"line {line}: {i + 1} cells, where the table has {count}: mend the line, "
+                    "or pass data.delimiter= if the columns are split wrongly"
                 )
-    return values
+        yield frame
+
+
+def _parse(frame: Any, columns: Columns, used: list[int], mark: str) -> tuple[Any, np.ndarray]:
+    """A chunk's values and label cells. Incomplete rows hold NaN, if they are to be dropped."""
+    numbers, labels = frame[used], columns.having(LABELS)
+    for i in [i for i, dtype in numbers.dtypes.items() if dtype.kind == "O"]:
+        numbers[i] = [_number(cell, mark) for cell in frame[i].tolist()]
+    values = numbers.to_numpy(float)
+    tags, tagged = np.empty((len(frame), 0), str), np.ones(len(frame), bool)
+    for i in labels:
+        cells = frame[i].cat
+        words = [unicodedata.normalize("NFC", word.strip(BLANK)) for word in cells.categories]
+        classes = np.array([*words, ""])  # an empty cell has the code -1
+        tags = np.c_[tags, classes[cells.codes]]
+        tagged &= ~np.isin(classes, [""] if i in columns.kept else MISSING)[cells.codes]
+    if not len(odd := np.flatnonzero(~(np.isfinite(values).all(1) & tagged))):
+        return values, tags
+    blank = odd[np.isnan(values[odd]).all(1)]
+    blank = blank[~_filled(frame.iloc[blank]).any(1)]
+    for row, place in np.argwhere(np.isinf(values)):
+        cell, line = str(frame[used[place]].iloc[row])[:40], frame.index[row]
+        other = "data.decimal=" + ("point" if mark == "comma" else "comma")
+        options = [other] * bool(re.search(r"\d[.,]\d", cell)) + [f"data.skip={line}"] * (line < 30)
+        why = f"has {cell!r} in line {line}, which is no plain, finite number with a decimal {mark}"
+        columns.ask(used[place], why, "drop", "labels", *options)
+    for row in () if columns.reading.incomplete == "drop" else np.setdiff1d(odd, blank):
+        why = f"lacks a value in line {frame.index[row]}"
+        for place in np.flatnonzero(np.isnan(values[row])):
+            columns.ask(used[place], why, "data.incomplete=drop", "drop")
+        if all(tags[row]):
+            why += f", unless {tags[row, 0]} is a class"
+        both = f"{columns.option('labels', labels[0])} {columns.option('keep', labels[0])}"
+        columns.ask(labels[0], why, "data.incomplete=drop", *[both] * all(tags[row]))
+    values = np.where(tagged[:, None], values, np.nan)
+    return np.delete(values, blank, 0), np.delete(tags, blank, 0)
+
+
+def _labels(columns: Columns, tags: np.ndarray, mark: str) -> np.ndarray:
+    """One for each row of label cells. Spellings of one whole number are one class."""
+    column, given = columns.having(LABELS)[0], columns.reading.labels is not None
+    words, places = np.unique(tags, return_inverse=True)
+    numbers = np.array([_number(word, mark) for word in words.tolist()])
+    if tags.shape[1] > 1:
+        complete = ~np.isnan(hot := numbers[places]).any(1)
+        if as_classes(hot[complete]) is None:
+            raise InputError("the columns of data.labels= must be one-hot: a single 1 in each row")
+        return np.array(columns.names)[columns.having(LABELS)][hot.argmax(1)]
+    name, finite = columns.names[column].lower(), numbers[np.isfinite(numbers)]
+    dated = name not in LABEL_NAMES and any(re.match(r"\W*\d", word) for word in words)
+    single = name not in LABEL_NAMES - {"target"} and not repeats(places)
+    if not given and (dated or single or as_classes(finite) is None):
+        columns.ask(column, "may not hold classes", "labels", "drop", *["keep"] * bool(len(finite)))
+    plain = [re.sub(r"^\+?(-?\d+)[.,]0*$", r"\1", word) for word in words]
+    return (np.array(plain) if len(set(plain)) < len(plain) else words)[places.ravel()]
 
 
 def read_table(
     path: Path, reading: Reading, layout: Layout | None, width: int | None, scratch: Path | None
 ) -> Dataset:
     """With a model's `layout` and `width`, columns are matched to those that it was trained on."""
-    delimiter, sample = _sample(path, reading.encoding)
-    n_columns = max(
-        Counter(len(cells) for _, cells in sample).items(), key=lambda item: item[::-1]
-    )[0]
-    # Titles above the table are short and hold no number.
-    while (
-        len(sample) > 1
-        and 2 * len(sample[0].cells) <= n_columns
-        and not any(map(_is_number, sample[0].cells))
-    ):
-        del sample[0]
-    n_columns = max(n_columns, len(sample[0].cells))
-    body = sample[1:] or sample
-    filled = [
-        [cells[i] for _, cells in body if i < len(cells) and cells[i].strip()]
-        for i in range(n_columns)
-    ]
-    numeric = [i for i, cells in enumerate(filled) if 2 * sum(map(_is_number, cells)) > len(cells)]
-    text = [i for i, cells in enumerate(filled) if cells and i not in numeric]
-    header = _has_header(path, sample[0].cells, numeric, reading)
-    names = [str(i) for i in range(n_columns)]
-    if header:
-        names = [cell.strip() for cell in sample[0].cells] + names[len(sample[0].cells) :]
-        if names[0] in ("", "Unnamed: 0") or names[0].lower() in ("id", "index"):  # names rows
-            numeric, text = [i for i in numeric if i], [i for i in text if i]
-    if not numeric or len(sample) <= header:
-        raise InputError(f"{path} has no rows of numbers")
+    from pandas.errors import ParserError, ParserWarning
 
-    label = None
-    if width is None or len(numeric) != width or reading.labels is not None:
-        label = _label_column(path, names, body, text if width is None else [], numeric, reading)
-    columns = [i for i in numeric if i != label]
-    if header and layout and (known := layout.get("columns")) and len(set(known)) == len(known):
-        if missing := [name for name in known if name not in names]:
-            raise InputError(
-                f"{path} lacks the column {missing[0]}, which the model was trained on"
-            )
-        columns = [names.index(name) for name in known]
-    mark = _decimal_mark(path, delimiter, [cell for i in columns for cell in filled[i]], reading)
-    labels: list[str] = []
+    tags = []
+    try:
+        file = path.open(encoding=reading.encoding)
+    except LookupError:
+        raise InputError(f"data.encoding={reading.encoding} is not a text encoding") from None
+    try:
+        with file, warnings.catch_warnings(action="error", category=ParserWarning):
+            head = read_head(file, reading, layout)
+            columns = Columns(head.names, reading)
+            if not (used := _settle(columns, head, layout or {}, width)):
+                raise InputError("no column of numbers is left: pass data.keep= to name some")
+            trained = (layout or {}).get("reading", {}).get("decimal")
+            mark = decimal_mark(head, used, reading.decimal, trained)
 
-    def parts() -> Iterator[np.ndarray]:
-        first_line = sample[header].line
-        records = (r for r in _records(path, delimiter, reading.encoding) if r.line >= first_line)
-        while part := list(itertools.islice(records, 1 + CHUNK_CELLS // n_columns)):
-            yield _numbers(path, part, columns, n_columns, mark)
-            for line, cells in part if label is not None and width is None else ():
-                if not cells[label].strip():  # type: ignore[index]
-                    raise InputError(f"{path}, line {line}: the label is missing")
-                labels.append(cells[label].strip())  # type: ignore[index]
+            def parts() -> Iterator[np.ndarray]:
+                for frame in _frames(file, head, columns, mark):
+                    values, cells = _parse(frame, columns, used, mark)
+                    tags.append(cells)
+                    yield values
 
-    signals = spool(parts(), scratch)
-    found = Layout(columns=[names[i] for i in columns]) if header else Layout()
-    if reading.image_size:
-        found["image_size"] = reading.image_size
-    return Dataset(signals, np.array(labels) if labels else None, layout=found)
+            dataset = Dataset(spool(parts(), scratch))
+    except UnicodeError as error:
+        raise InputError(
+            f"this is not {reading.encoding} text ({error}): save it as UTF-8, or give its "
+            "encoding, as in data.encoding=cp1252 or data.encoding=utf-16"
+        ) from None
+    except (ParserError, ParserWarning) as error:
+        raise InputError(
+            f"the table is damaged, counting from line {head.start + 1}: {str(error).strip()}"
+        ) from None
+    if width is None:
+        if columns.having(LABELS):
+            dataset.labels = _labels(columns, np.concatenate(tags), mark)
+        # Text that comes before the values may be a category, and the class be the last column.
+        labelled = any(
+            i > used[-1] or head.names[i].lower() in LABEL_NAMES for i in columns.having(LABELS)
+        )
+        columns.question(dataset.signals, labelled, table=True)
+    if head.header:
+        dataset.layout["columns"] = [head.names[i] for i in used]
+    if head.start > head.header:
+        dataset.notes.append(f"Lines above the table: {head.start - head.header} skipped")
+    columns.record(dataset)
+    return dataset

@@ -12,8 +12,12 @@ from lista.errors import InputError
 SUBSET_2, SUBSET_3 = 25.5, 52.0  # the light's largest angle in each, in degrees
 
 
-def read_faces(path: Path, image_size: list[int] | None) -> Dataset:
-    dataset = read_files(path, Reading(image_size=image_size))
+def read_faces(
+    path: Path, image_size: list[int] | None, exclude: list[str] | None = None
+) -> Dataset:
+    reading = Reading(image_size=image_size)
+    reading.exclude = reading.exclude if exclude is None else exclude
+    dataset = read_files(path, reading)
     if dataset.names is None or dataset.labels is None:
         raise InputError(
             f"{path} must be the CroppedYale folder or zip, with a sub-folder a person"

@@ -10,7 +10,7 @@ from lista import checks
 from lista.atomic import atomic_path
 from lista.classifier.fitting import CODERS
 from lista.classifier.src import load_classifier
-from lista.data.dataset import Dataset
+from lista.data.dataset import Dataset, printable
 from lista.data.disk import chunks
 from lista.errors import InputError
 from lista.progress import progress_bar
@@ -35,7 +35,9 @@ def run(settings: Classify) -> None:
     if settings.threshold is not None:
         classifier.threshold_ = checks.number(settings.threshold, "threshold", zero=True)
     classifier.__dict__.pop("feature_names_in_", None)  # the reader matches columns by name
-    dataset = read_input(settings, classifier.layout_, classifier.n_features_in_, output)
+    dataset = read_input(
+        settings, classifier.layout_, classifier.n_features_in_, output, scale_free=True
+    )
     signals, pictures = dataset.signals, _picture_paths(settings, dataset)
 
     def results() -> Iterator[tuple[Any, ...]]:
@@ -58,22 +60,16 @@ def run(settings: Classify) -> None:
         print(f"Wrote {len(signals):,} labels to {output}")
     else:
         columns = dataset.names or [str(len(signals))], classifier.classes_
-        widths = [max(5, *(len(_printable(cell)) for cell in column)) for column in columns] + [
+        widths = [max(5, *(len(printable(cell)) for cell in column)) for column in columns] + [
             5,
             0,
         ]
         for line in itertools.chain([HEADER], results()):
-            print("  ".join(map(str.ljust, map(_printable, line), widths)))
+            print("  ".join(map(str.ljust, map(printable, line), widths)))
     for row, path in enumerate(pictures):
         if (query := signals[row : row + 1]).any():
             with atomic_path(path) as temporary:
                 classifier.explain(query).savefig(temporary, format="png")
-
-
-def _printable(cell: Any) -> str:
-    """Control characters in a name must not reach the terminal."""
-    text = str(cell)
-    return text if text.isprintable() else repr(text)[1:-1]
 
 
 def _picture_paths(settings: Classify, dataset: Dataset) -> list[Path]:

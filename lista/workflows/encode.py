@@ -25,9 +25,8 @@ def run(settings: Encode) -> None:
     device = checks.resolve_device(settings.device)
     tol = None if settings.tol is None else checks.number(settings.tol, "tol")
     encoder = load_encoder(model_file(settings, ENCODER)).to(device).requires_grad_(False)
-    dataset = read_input(
-        settings, encoder.preprocessing.layout, encoder.preprocessing.n_inputs, output
-    )
+    first = encoder.preprocessing
+    dataset = read_input(settings, first.layout, first.n_inputs, output, first.norm != "none")
     signals, shape = dataset.signals, (len(dataset.signals), len(encoder.dictionary))
     dtype = np.float64 if signals.dtype == np.float64 else np.float32
 

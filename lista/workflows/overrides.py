@@ -4,10 +4,14 @@ import dataclasses
 import difflib
 import os
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
 
+from lista.data.dataset import LABEL_FILES
 from lista.errors import InputError
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -19,6 +23,7 @@ PATH_OPTIONS = {
     *("data.path", "dictionary.path", "resume", "cache", "hydra.run.dir", "hydra.sweep.dir"),
     *("model", "input", "output", "explain", "berkeley", "yale", "mnist", "page"),
 }
+NAME_OPTIONS = {"data.labels", "data.drop", "data.keep", "data.exclude", "data.variable"}
 OPEN_OPTIONS = ("hydra.", "hydra/", "encoder.options.")  # checked by Hydra, or by the encoder
 SWEEP_FLAGS = {"-m", "--multirun"}
 CONFIG_FLAGS = ("--config-", "-cd", "-cp", "-cn")
@@ -27,6 +32,19 @@ CONFIG_FLAGS = ("--config-", "-cd", "-cp", "-cn")
 def quoted(path: str) -> str:
     literal = path.replace("${", r"\${") if os.path.exists(path) else path
     return QuotedString(literal, Quote.single).with_quotes()
+
+
+def _as_names(value: str, sweeping: bool) -> str:
+    """Quote a column's or variable's name, or a list of them, where Hydra would stumble."""
+    with suppress(HydraException):
+        if (
+            sweeping
+            or not OverridesParser.create().parse_override(f"x={value}").is_sweep_override()
+        ):
+            return value
+    if value.startswith("[") and value.endswith("]"):
+        return f"[{','.join(_as_names(name.strip(), False) for name in value[1:-1].split(','))}]"
+    return quoted(value)
 
 
 def _option_names(schema: type, prefix: str = "") -> list[str]:
@@ -56,17 +74,23 @@ def prepare(words: list[str], schema: type, has_groups: bool) -> list[str]:
     for word in words:
         key, equals, value = word.partition("=")
         name = key.lstrip("+~")
+        is_path = name in PATH_OPTIONS or (
+            name == "data.labels" and value.lower().endswith(LABEL_FILES)
+        )
         if not equals or key.startswith("-"):
             pass
-        elif name in PATH_OPTIONS and name in (*names, "hydra.run.dir", "hydra.sweep.dir"):
+        elif is_path and name in (*names, "hydra.run.dir", "hydra.sweep.dir"):
             is_sweep = sweeping and "," in value and not os.path.exists(value)
-            if value != "null" and not is_sweep and not value.startswith(("'", '"')):
+            is_quoted = value.startswith(("'", '"')) and value.endswith(value[0])
+            if value != "null" and not is_sweep and not is_quoted:
                 word = f"{key}={quoted(value)}"
         elif name in groups:
             for choice in value.split(",") if checked and "(" not in value else ():
                 if choice not in groups[name]:
                     raise _unknown(name, choice, groups[name], groups[name])
             word = f"+experiment={value}" if name == "experiment" else word
+        elif name in NAME_OPTIONS and name in names:
+            word = f"{key}={_as_names(value, sweeping and value.isascii())}"
         elif name in names:
             word = word if value.isascii() or value[0] in "'\"[" else f"{key}={quoted(value)}"
         elif checked and not name.startswith(OPEN_OPTIONS):

@@ -14,12 +14,15 @@ import yaml
 from omegaconf import OmegaConf
 
 from lista.atomic import write_atomically
+from lista.data.dataset import Reading
 from lista.errors import InputError
 from lista.workflows.settings import Train
 
 CONFIG, LOCK, STAGES, METRICS = "config.yaml", ".lock", "stages", "metrics.json"
 ENCODER, CLASSIFIER = "encoder.safetensors", "classifier.safetensors"
 MAY_CHANGE = ("resume", "device", "cache")
+# A reader may ask what it did not when the run began. The data's fingerprint checks the answer.
+ANSWERS = [f"data.{name}" for name in vars(Reading()) if name not in ("image_size", "pixel_scale")]
 
 
 def leads() -> bool:
@@ -31,8 +34,8 @@ def claim(folder: Path, settings: Train, words: list[str]) -> Iterator[tuple[Tra
     """Yields the settings in force and the folder, which only the leading process has."""
     for part in settings.data, settings.dictionary:
         part.path = part.path and os.path.abspath(os.path.expanduser(part.path))
-    if isinstance(labels := settings.data.labels, str) and labels.lower().endswith(".npy"):
-        settings.data.labels = os.path.abspath(labels)
+    if labels := settings.data.label_file:
+        settings.data.labels = os.path.abspath(os.path.expanduser(labels))
     if not leads():
         yield settings, None
         return
@@ -91,6 +94,10 @@ def _resumed(folder: Path, given: Train, words: list[str]) -> Train:
     for word in words:
         if (name := word.lstrip("+").partition("=")[0]) in MAY_CHANGE:
             setattr(saved, name, getattr(given, name))
+        elif name in ANSWERS and not (folder / METRICS).exists():
+            option = name.removeprefix("data.")
+            setattr(saved.data, option, getattr(given.data, option))
+            words = [other for other in words if other != word]
     if _has_own_settings(words):
         for name, value in vars(given).items():
             if name not in MAY_CHANGE and value != getattr(saved, name):

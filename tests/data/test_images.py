@@ -54,7 +54,7 @@ def test_each_way_of_saving_gives_the_same_row(name, tmp_path):
         row, PIXELS.reshape(1, -1) / 255, atol=0.01 if "jpg" in name else 1e-4
     )
     if name != "large.png":
-        assert read_files(tmp_path).layout == {"image_size": [24, 16]}
+        assert read_files(tmp_path).layout["image_size"] == [24, 16]
 
 
 @pytest.fixture

@@ -46,8 +46,8 @@ def test_another_encoding_is_asked_for(encoding, tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (CLEAN.replace("3e2", ""), "line 3, column 2"),
-        (CLEAN.replace("8.5", "#N/A"), "line 4, column 2: '#N/A'"),
+        (CLEAN.replace("3e2", ""), "column b lacks a value in line 3: pass data.incomplete=drop"),
+        (CLEAN.replace("8.5", "#DIV/0!"), "column b has '#DIV/0!' in line 4"),
         (CLEAN + "1,2,Al,4\n", "line 5: 4 cells"),
         ("a,b,x,y\n1,2,p,q\n3,4,r,s\n", "data.labels=x or data.labels=y"),
         ("0,1,2\n4.5,5.5,6.5\n", "data.header=true"),

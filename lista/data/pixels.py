@@ -1,0 +1,73 @@
+"""Rows as images: their size, their pixel order and the value of white."""
+
+import math
+
+import numpy as np
+
+from lista.checks import LazyRows
+from lista.data.columns import spread
+from lista.data.dataset import Dataset, Layout, Reading
+from lista.data.folders import MAX_ROW_PIXELS, checked_size
+from lista.errors import InputError
+
+
+def _white(rows: LazyRows) -> float | None:
+    """None where neither the type nor the range shows it."""
+    values = spread(rows)
+    low, top = values.min(), values.max()
+    if rows.dtype.kind == "u" and rows.dtype.itemsize <= 2 and top > 1:
+        return 255.0 if top <= 255 else 65535.0
+    return next(
+        (w for w in (1.0, 255.0) if -w / 4 < low and top <= 1.25 * w and (w == 1 or top > w / 4)),
+        None,
+    )
+
+
+def describe(dataset: Dataset, reading: Reading) -> None:
+    """Rows are taken for images where they are matrices, or an array's and of square length."""
+    layout, width = dataset.layout, dataset.signals.shape[1]
+    if reading.image_size is not None:
+        size = checked_size(reading.image_size, MAX_ROW_PIXELS)
+        if math.prod(size) != width or layout.setdefault("image_size", size) != size:
+            found = layout.get("image_size", width)
+            raise InputError(f"data.image_size={size} does not fit samples of {found} values")
+    elif "column_major" in layout and (side := math.isqrt(width)) ** 2 == width and side >= 4:
+        layout["image_size"] = [side, side]
+    if "image_size" in layout:
+        layout["pixel_scale"] = reading.pixel_scale or _white(dataset.signals)
+    elif reading.pixel_scale is not None:
+        raise InputError("data.pixel_scale= is for images: pass data.image_size=[height,width] too")
+    else:
+        layout.pop("column_major", None)
+
+
+def match(dataset: Dataset, reading: Reading, model: Layout, decoded: bool) -> None:
+    """Put rows in a model's pixel order and on its scale. `decoded` ones came from image files."""
+    signals, size = dataset.signals, None if decoded else dataset.layout.get("image_size")
+    for found in size, reading.image_size:
+        if found and found != model.get("image_size", size):
+            raise InputError(f"the model does not take images of data.image_size={found}")
+    own, white = 1.0 if decoded else reading.pixel_scale, model.get("pixel_scale", 1.0)
+    if decoded and not model.get("reading"):  # the option then gives the training rows' white
+        white = reading.pixel_scale or white
+    if decoded and white is None:
+        raise InputError("pass the value of white in the training rows, as in data.pixel_scale=255")
+    # Flat rows need not be pixels, unless the model's were.
+    if own is None and white and "pixel_scale" in model and (size or "column_major" not in model):
+        top = spread(signals).max()
+        own = white if white / 4 < top <= 2 * white else _white(signals)
+        if own is None and top > white:
+            raise InputError(
+                f"the model's white is {white:g}: pass this one's as data.pixel_scale="
+            )
+    factor, turned = white / own if white and own else 1, size and model.get("column_major")
+    if factor != 1:
+        dataset.notes.append(f"Pixels: multiplied by {factor:g}, to the model's scale")
+
+    def read(rows: slice | np.ndarray) -> np.ndarray:
+        part = signals[rows] if factor == 1 else signals[rows] * np.float32(factor)
+        return (
+            part.reshape(-1, *size).swapaxes(1, 2).reshape(part.shape) if size and turned else part
+        )
+
+    dataset.signals = LazyRows(read, len(signals))
