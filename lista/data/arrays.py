@@ -11,7 +11,7 @@ import numpy as np
 
 from lista import checks
 from lista.data.archives import open_zip
-from lista.data.columns import as_classes, repeats
+from lista.data.columns import LABEL_NAMES, as_classes, repeats
 from lista.data.dataset import Dataset, Layout, Reading
 from lista.data.disk import chunks, mapped_rows, spool
 from lista.errors import InputError
@@ -58,11 +58,11 @@ def _choose(variables: dict[str, Any], fits: list[str], given: Any, option: str)
 
 def _classes(stored: Any, counts: list[tuple[int, ...]]) -> np.ndarray | None:
     """A variable's labels, if it has one for each sample: a vector, one-hot rows or a map."""
-    shape = tuple(side for side in stored.shape if side > 1) or (1,)
+    shape = tuple(side for side in stored.shape if side != 1) or (1,)
     for count in counts:
         if shape == count:
             return as_classes(np.array(stored[()]).ravel())
-        if len(shape) == 2 and count in (shape[:1], shape[1:]) and min(shape) <= 10_000:
+        if len(shape) == 2 and count in (shape[:1], shape[1:]) and math.prod(shape) <= 2**27:
             values = np.array(stored[()]).reshape(shape)
             for rows in values, values.T:
                 if (len(rows),) == count and (labels := as_classes(rows)) is not None:
@@ -84,30 +84,32 @@ def read_labels(file: str, counts: list[tuple[int, ...]]) -> np.ndarray:
     with _variables(Path(file).expanduser()) as variables:
         if len(variables) != 1:
             raise InputError(f"data.labels={file} must hold one array, not {len(variables)}")
-        return _given_classes(file, *variables.values(), counts)  # type: ignore[call-arg]
+        (stored,) = variables.values()
+        labels = _given_classes(file, stored, counts)
+        floats = stored.dtype.kind == "f" and labels.shape == stored.shape
+        return labels.astype(stored.dtype) if floats else labels  # as a saved run has them
 
 
 def _find_labels(others: dict[str, Any], counts: list[tuple[int, ...]]) -> str | None:
     """The variable that is named as labels are, or else the one whose values recur."""
-    vectors = [
-        k
-        for k, v in others.items()
-        if (math.prod(v.shape),) in counts and math.prod(v.shape) in v.shape != (1,) * len(v.shape)
+    vectors = [k for k, v in others.items() if 1 < max(v.shape, default=0) == math.prod(v.shape)]
+    vectors = [key for key in vectors if (max(others[key].shape),) in counts]
+    named = list(filter(_LABEL_NAME.search, others))
+    found = {key: _classes(others[key], counts) for key in vectors + named}
+    named = [key for key in named if key in vectors or found[key] is not None]
+    alike = [
+        k for k in vectors if (v := found[k]) is not None and (repeats(v) or v.dtype.kind == "U")
     ]
-    named = [key for key in others if _LABEL_NAME.search(key)]
-    found = {key: _classes(others[key], counts) for key in {*vectors, *named}}
-    if named := [key for key in named if key in vectors or found[key] is not None]:
-        return _choose(others, named, None, "labels")
-    fits = {
-        k: v for k in vectors if (v := found[k]) is not None and (repeats(v) or v.dtype.kind == "U")
-    }
-    if not fits:
+    if not named + alike:
         return None
-    labels = fits[name := _choose(others, list(fits), None, "labels")]
-    classes = np.unique(labels)
+    if (labels := found[name := _choose(others, named or alike, None, "labels")]) is None:
+        return name
+    # What is left in doubt may be the bands' names, or a mask of them, and would turn the matrix.
+    classes, along = np.unique(labels), (len(labels),)
     numbered = labels.dtype.kind == "U" or 2 < len(classes) >= classes[-1]
-    # Otherwise it may be a mask of the bands, which would turn the matrix.
-    if len(classes) > 1 and repeats(labels) and (numbered or (len(labels),) == max(counts)):
+    if len(classes) > 1 and repeats(labels) and (named or numbered or along == max(counts)):
+        return name
+    if name.lower() in LABEL_NAMES and along == counts[0]:
         return name
     raise InputError(f"{name} may not hold classes: pass data.labels={name} or data.labels=none")
 
@@ -126,14 +128,10 @@ def read_array(
     with _variables(path) as others:
         numeric = [name for name, value in others.items() if value.dtype.kind in "fiubcV"]
         fits = [name for name in numeric if sum(side > 1 for side in others[name].shape) > 1]
-        hot = [
-            k
-            for k in fits
-            if len(fits) > 1
-            and _LABEL_NAME.search(k)
-            and _classes(others[k], [(max(others[k].shape),)]) is not None
-        ]
-        fits = [name for name in fits if name not in (*hot, reading.labels)] or numeric
+        for key in filter(_LABEL_NAME.search, fits.copy()):
+            if len(fits) > 1 and _classes(others[key], [(max(others[key].shape),)]) is not None:
+                fits.remove(key)  # one-hot
+        fits = [name for name in fits if name != reading.labels] or numeric
         if "reading" not in layout and width is not None:  # older models never saw a struct
             fits = [name for name in fits if "." not in name] or fits
         fits = [name for name in fits if name == trained.get("variable")] or fits

@@ -14,12 +14,6 @@ LABEL_NAMES = {"label", "labels", "class", "target", "gnd", "category"}
 MIN_ROWS = 8  # fewer may rise or fall throughout by chance
 
 
-def monotonic(values: np.ndarray) -> Any:
-    """Which columns rise, or fall, at every step."""
-    steps = np.diff(values, axis=0)
-    return (steps > 0).all(0) | (steps < 0).all(0)
-
-
 def repeats(labels: np.ndarray) -> bool:
     """Whether values recur as classes do, where names and measurements do not."""
     counts = np.unique(labels, return_counts=True)[1]
@@ -42,8 +36,9 @@ def as_classes(values: np.ndarray) -> np.ndarray | None:
 
 def spread(signals: Any) -> np.ndarray:
     """Rows from all over the data, few enough to look at quickly."""
-    count = max(200, min(2000, 2**18 // signals.shape[1]))
-    return signals[np.arange(0, len(signals), -(-len(signals) // count))].astype(float)
+    count = min(len(signals), 2000, 1 + 2**20 // signals.shape[1])
+    rows = np.random.default_rng(0).choice(len(signals), count, replace=False)
+    return signals[np.sort(rows)].astype(float)
 
 
 class Columns:
@@ -100,7 +95,8 @@ class Columns:
         """Ask about values that look like ids or classes. Only a table's may all be whole."""
         rows, used = spread(signals), self.having(VALUES)
         labelled = labelled or self.reading.labels is not None
-        whole, ordered = (rows == rows.round()).all(0), monotonic(rows)
+        whole, steps = (rows == rows.round()).all(0), np.diff(rows, axis=0)
+        ordered = (steps > 0).all(0) | (steps < 0).all(0)
         few_whole, size = whole.mean() <= 0.5, np.abs(rows).max(0)
         edges = {0, len(used) - 1, *(np.flatnonzero(whole) if whole.sum() == 1 else ())}
         for i in sorted({*edges, *np.flatnonzero(ordered & whole)}):
@@ -110,7 +106,7 @@ class Columns:
             apart = few_whole or np.median(distinct) > 100 * np.delete(size, i).max(initial=0)
             counts = ordered[i] and ordered.mean() <= 0.5 and (whole[i] or (table and i == 0))
             keys = i == 0 and whole[i] and apart and len(distinct) > 0.9 * len(rows)
-            if (counts or keys) and (len(rows) >= MIN_ROWS or (np.diff(rows[:, i]) == 1).all()):
+            if (counts or keys) and (len(rows) >= MIN_ROWS or (steps[:, i] == 1).all()):
                 self.ask(used[i], "may number the rows, not measure them", "drop", "keep")
             small = table and len(distinct) <= 100 and np.ptp(distinct) < 2 * len(distinct)
             classes = whole[i] and len(distinct) > 1 and repeats(rows[:, i])

@@ -126,7 +126,9 @@ def _read_turned(
 ) -> Dataset:
     """A table with a sample in each column. data.drop names columns, and data.labels a row."""
     trained = model.get("reading", {})
-    answers = {k: trained[k] for k in ("header", "decimal", "drop", "keep") if k in trained}
+    answers: dict[str, Any] = {
+        k: trained[k] for k in ("header", "decimal", "drop", "keep") if k in trained
+    }
     table = tables.read_table(
         path, Reading(**answers | reading.given() | {"labels": "none"}), None, None, scratch
     )

@@ -10,10 +10,11 @@ import numpy as np
 import scipy.io
 import scipy.sparse
 
-from lista.data.archives import MAX_MEMBER_BYTES
+from lista.data.archives import MAX_MEMBER_BYTES, MAX_TOTAL_BYTES
 from lista.errors import InputError
 
 MAX_ENTRIES = MAX_MEMBER_BYTES // 8
+_UNREAD = np.empty(0, object)  # stands for a cell array or an object, so that it is listed
 
 
 class _Reversed:
@@ -35,6 +36,10 @@ class _Sparse:
         self.matrix, self.shape, self.dtype = matrix, matrix.shape, matrix.dtype
 
     def __getitem__(self, index: tuple[slice, ...]) -> np.ndarray:
+        if math.prod(self.shape) * self.dtype.itemsize > MAX_TOTAL_BYTES:
+            raise InputError(
+                f"a sparse matrix of {self.shape} is over {MAX_TOTAL_BYTES:,} bytes, dense"
+            )
         return self.matrix[(*index, slice(None), slice(None))[:2]].toarray()
 
 
@@ -65,26 +70,27 @@ def hdf5_variables(group: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
             continue
         elif h5py.check_ref_dtype(stored.dtype):
             cells = [group.file[cell] for cell in stored[()].ravel()]
-            if all(_is_inside(c) and c.attrs.get("MATLAB_class") == b"char" for c in cells):
-                yield name, np.array(["".join(_text(cell)) for cell in cells])
+            text = all(_is_inside(c) and c.attrs.get("MATLAB_class") == b"char" for c in cells)
+            yield name, np.array(["".join(_text(cell)) for cell in cells]) if text else _UNREAD
         elif stored.attrs.get("MATLAB_class") == b"char":
             yield name, np.array(_text(stored))
-        elif "MATLAB_object_decode" not in stored.attrs:  # an object's numbers are only handles
-            yield name, _Reversed(stored)
+        else:
+            yield name, _UNREAD if "MATLAB_object_decode" in stored.attrs else _Reversed(stored)
 
 
 def _unpacked(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     if scipy.sparse.issparse(value):
         yield name, _Sparse(value.tocsc())
-    elif not isinstance(value, np.ndarray):
-        return
+    elif type(value) is not np.ndarray or (value.dtype.names and value.size != 1):
+        yield name, _UNREAD
     elif value.dtype.names:
-        for field in value.dtype.names if value.size == 1 else ():
+        for field in value.dtype.names:
             yield from _unpacked(f"{name}.{field}", value[field].item())
     elif value.dtype.kind != "O":
         yield name, np.char.rstrip(value) if value.dtype.kind == "U" else value
-    elif all(getattr(cell, "size", 0) == 1 and cell.dtype.kind == "U" for cell in value.flat):
-        yield name, np.array([cell.item() for cell in value.flat])
+    else:
+        text = all(getattr(cell, "size", 0) == 1 and cell.dtype.kind == "U" for cell in value.flat)
+        yield name, np.array([cell.item() for cell in value.flat]) if text else _UNREAD
 
 
 def old_variables(path: Path) -> Iterator[tuple[str, Any]]:

@@ -16,11 +16,9 @@ def _white(rows: LazyRows) -> float | None:
     values = spread(rows)
     low, top = values.min(), values.max()
     if rows.dtype.kind == "u" and rows.dtype.itemsize <= 2 and top > 1:
-        return 255.0 if top <= 255 else 65535.0
-    return next(
-        (w for w in (1.0, 255.0) if -w / 4 < low and top <= 1.25 * w and (w == 1 or top > w / 4)),
-        None,
-    )
+        return float(np.iinfo(rows.dtype).max)
+    white = 1.0 if top < 64 else 255.0
+    return white if -white / 4 < low and top <= 1.25 * white else None
 
 
 def describe(dataset: Dataset, reading: Reading) -> None:
@@ -55,7 +53,8 @@ def match(dataset: Dataset, reading: Reading, model: Layout, decoded: bool) -> N
     # Flat rows need not be pixels, unless the model's were.
     if own is None and white and "pixel_scale" in model and (size or "column_major" not in model):
         top = spread(signals).max()
-        own = white if white / 4 < top <= 2 * white else _white(signals)
+        same_type = signals.dtype.kind == "u" and np.iinfo(signals.dtype).max == white
+        own = white if same_type or white / 4 < top <= 2 * white else _white(signals)
         if own is None and top > white:
             raise InputError(
                 f"the model's white is {white:g}: pass this one's as data.pixel_scale="

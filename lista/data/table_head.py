@@ -10,7 +10,7 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from lista import checks
-from lista.data.columns import LABEL_NAMES, monotonic
+from lista.data.columns import LABEL_NAMES
 from lista.data.dataset import Layout, Reading
 from lista.errors import InputError
 
@@ -51,7 +51,7 @@ def _split(lines: list[str], delimiter: str) -> dict[int, list[str]]:
 
 def _delimiter(lines: list[str]) -> str:
     """The first that gives rows of numbers. Commas come late, since numbers may hold them."""
-    lines = ([line for line in lines if not _COMMENT.match(line)] or lines)[-SAMPLE_LINES:]
+    lines = [line for line in lines if not _COMMENT.match(line)] or lines
     widths = {}
     for mark in DELIMITERS.values():
         rows = _split(lines, mark).values()
@@ -72,10 +72,11 @@ def _is_axis(first: list[str], body: list[tuple[str, ...]]) -> bool:
         rows = [[c.replace(",", ".") if is_number(c) else "nan" for c in row] for row in body]
         below = np.array(rows, float)
         low, high = np.fmin.reduce(below), np.fmax.reduce(below)
-        outside = len(body) > 3 and (np.maximum(low - top, top - high) > high - low).mean() > 0.5
-        even = len(top) > 3 and np.allclose(np.diff(top, 2), 0)
-        unlike = (even or len(top) > 9) and monotonic(below.T).mean() < 0.1
-        return bool(monotonic(top) and (outside or unlike))
+        outside = (np.maximum(low - top, top - high) > high - low).mean() * (len(body) > 3)
+        # Nearly all steps go one way: the wavelengths of two detectors may overlap.
+        runs = np.abs(np.sign(np.diff([top, *below])).mean(1)) > 0.9
+        regular = len(top) > 9 or (len(top) > 3 and np.allclose(np.diff(top, 2), 0))
+        return outside > 0.9 or (runs[0] and (outside > 0.5 or (regular and runs[1:].mean() < 0.1)))
     return False
 
 
@@ -122,7 +123,8 @@ def read_head(file: IO[str], reading: Reading, layout: Layout | None) -> Head:
     verdict = _is_header(rows, lenient=layout is not None and answers is None)
     words = [re.sub(r"^[#%@]\s*", "", cell) for cell in comment[:1]] + comment[1:]
     words = words[1:] if delimiter == " " and words[:1] == [""] else words
-    header = True if known and known <= set(first) else verdict
+    expected = known <= set(first) or (skip and (answers or {}).get("skip"))  # or it was skipped
+    header = True if known and expected else verdict
     header = header if reading.header is None else reading.header
     if header is None and (header := (answers or {}).get("header")) is not False:
         raise InputError(

@@ -1,9 +1,14 @@
 """Text tables, parsed by pandas a chunk at a time."""
 
+import io
+import itertools
+import os
 import re
 import unicodedata
 import warnings
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,7 +21,7 @@ from lista.data.table_head import BLANK, MISSING, Head, decimal_mark, is_number,
 from lista.errors import InputError
 
 EXTENSIONS = {".csv", ".tsv", ".tab", ".txt", ".data", ".dat"}
-CHUNK_CELLS = 2**21
+BLOCK_CHARACTERS = 2**23
 EMPTY = "left out, being empty"
 _TRUTH = {"true": 1.0, "false": 0.0}
 
@@ -49,12 +54,16 @@ def _settle(columns: Columns, head: Head, layout: Layout, width: int | None) -> 
         columns.repeat(layout)
     columns.settle([i for i in free if not cells[i]], EMPTY)
     ids = [i for i in free if re.search(r"(?i:(^|[\W_])id)$|[a-z]I[Dd]$", names[i])]
-    columns.settle([i for i in ids if all(map(str.isdecimal, cells[i]))], "left out, being ids")
-    if width is None and columns.reading.labels is None and columns.reading.samples != "columns":
+    ids = [i for i in ids if cells[i] and all(map(str.isdecimal, cells[i]))]
+    if width is None and columns.reading.labels is None:
         if len(found := named or text) > 1:
             options = [columns.option("labels", i) for i in found[:8]]
             columns.ask(found[0], "or another could hold the labels", *options, "data.labels=none")
+        for i in () if found else ids:
+            if len(set(cells[i])) < len(cells[i]):
+                columns.ask(i, "may hold class numbers", "labels", "drop", "keep")
         columns.settle(found, LABELS)
+    columns.settle(ids, "left out, being ids")
     columns.settle(named, "left out, being labels")
     columns.settle(text, "left out, being text")
     columns.settle(free, VALUES)
@@ -78,40 +87,71 @@ def _filled(cells: Any) -> np.ndarray:
     return np.char.strip(text, BLANK) != ""
 
 
+def _blocks(file: IO[str], start: int, size: int) -> Iterator[bytes]:
+    """The text below `start` lines, cut at line ends that are outside quotes."""
+    file.seek(0)
+    for _ in range(start):
+        file.readline()
+    while True:
+        # Small pieces are decoded in the processor's cache, which is three times as quick.
+        pieces = [file.read(2**16).encode() for _ in range(1 + size // 2**16)]
+        pieces.append(file.readline().encode())
+        if sum(piece.count(b'"') for piece in pieces if b'"' in piece) % 2:
+            for line in itertools.islice(iter(file.readline, ""), 100):  # the quote may be a stray
+                pieces.append(line.encode())
+                if line.count('"') % 2:
+                    break
+        if not pieces[0]:
+            return
+        yield b"".join(pieces)
+
+
 def _frames(file: IO[str], head: Head, columns: Columns, mark: str) -> Iterator[Any]:
     """Chunks that are indexed by line number, and hold nothing where nothing is expected."""
     import pandas as pd
 
-    count = len(head.names)
-    total = max(head.widest, count) + 1  # with a spare, since pandas may cut a long line short
-    file.seek(0)
-    for _ in range(head.start):
-        file.readline()
-    for frame in pd.read_csv(
-        file,
-        sep=r"\s+" if head.delimiter == " " else head.delimiter,
-        names=range(total),
-        index_col=False,
-        dtype=dict.fromkeys(columns.having(LABELS), "category") or None,
-        decimal="," if mark == "comma" else ".",
-        keep_default_na=False,
-        na_values=[""],
-        skipinitialspace=True,
-        skip_blank_lines=False,
-        low_memory=False,
-        chunksize=1 + CHUNK_CELLS // total,
-    ):
-        frame.index += head.start + 1
-        for i in [*columns.having(EMPTY), *range(count, total)]:
-            cells = frame[i].dropna()
-            for line in cells.index[_filled(cells) & ((i >= count) | ~cells.isin(MISSING))]:
-                if i < count:
-                    columns.ask(i, f"is empty at first, but not in line {line}", "drop", "keep")
+    count, total = len(head.names), max(head.widest, len(head.names)) + 1
+
+    def parse(block: bytes) -> Any:
+        return pd.read_csv(
+            io.BytesIO(block),
+            sep=r"\s+" if head.delimiter == " " else head.delimiter,
+            names=range(total),  # with a spare, since pandas may cut a long line short
+            index_col=False,
+            converters=dict.fromkeys(columns.having(LABELS), str),
+            decimal="," if mark == "comma" else ".",
+            keep_default_na=False,
+            na_values=[""],
+            skipinitialspace=b" " in block,
+            skip_blank_lines=False,
+        )
+
+    # Each block costs pandas some time a column, so a wide table gets larger ones.
+    blocks = _blocks(file, head.start, BLOCK_CHARACTERS * min(4, 1 + count // 512))
+    first = head.start + 1
+    with ThreadPoolExecutor(workers := min(4, os.cpu_count() or 1)) as pool:
+        waiting = deque(pool.submit(parse, block) for block in itertools.islice(blocks, workers))
+        while waiting:
+            waiting.extend(pool.submit(parse, block) for block in itertools.islice(blocks, 1))
+            try:
+                frame = waiting.popleft().result()
+            except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
+                cause = str(error).strip()
                 raise InputError(
-                    f"line {line}: {i + 1} cells, where the table has {count}: mend the line, "
-                    "or pass data.delimiter= if the columns are split wrongly"
-                )
-        yield frame
+                    f"the table is damaged, counting from line {first}: {cause}"
+                ) from None
+            frame.index += first
+            first += len(frame)
+            for i in [*columns.having(EMPTY), *range(count, total)]:
+                cells = frame[i].dropna()
+                for line in cells.index[_filled(cells) & ((i >= count) | ~cells.isin(MISSING))]:
+                    if i < count:
+                        columns.ask(i, f"is empty at first, but not in line {line}", "drop", "keep")
+                    raise InputError(
+                        f"line {line}: {i + 1} cells, where the table has {count}: mend the line, "
+                        "or pass data.delimiter= if the columns are split wrongly"
+                    )
+            yield frame
 
 
 def _parse(frame: Any, columns: Columns, used: list[int], mark: str) -> tuple[Any, np.ndarray]:
@@ -122,11 +162,11 @@ def _parse(frame: Any, columns: Columns, used: list[int], mark: str) -> tuple[An
     values = numbers.to_numpy(float)
     tags, tagged = np.empty((len(frame), 0), str), np.ones(len(frame), bool)
     for i in labels:
-        cells = frame[i].cat
-        words = [unicodedata.normalize("NFC", word.strip(BLANK)) for word in cells.categories]
-        classes = np.array([*words, ""])  # an empty cell has the code -1
-        tags = np.c_[tags, classes[cells.codes]]
-        tagged &= ~np.isin(classes, [""] if i in columns.kept else MISSING)[cells.codes]
+        codes, cells = frame[i].factorize()
+        words = [unicodedata.normalize("NFC", word.strip(BLANK)) for word in cells]
+        classes = np.array([*words, ""])  # an absent cell has the code -1
+        tags = np.c_[tags, classes[codes]]
+        tagged &= ~np.isin(classes, [""] if i in columns.kept else MISSING)[codes]
     if not len(odd := np.flatnonzero(~(np.isfinite(values).all(1) & tagged))):
         return values, tags
     blank = odd[np.isnan(values[odd]).all(1)]
@@ -172,7 +212,7 @@ def read_table(
     path: Path, reading: Reading, layout: Layout | None, width: int | None, scratch: Path | None
 ) -> Dataset:
     """With a model's `layout` and `width`, columns are matched to those that it was trained on."""
-    from pandas.errors import ParserError, ParserWarning
+    from pandas.errors import DtypeWarning, ParserWarning
 
     tags = []
     try:
@@ -181,6 +221,7 @@ def read_table(
         raise InputError(f"data.encoding={reading.encoding} is not a text encoding") from None
     try:
         with file, warnings.catch_warnings(action="error", category=ParserWarning):
+            warnings.simplefilter("ignore", DtypeWarning)  # mixed columns are checked cell by cell
             head = read_head(file, reading, layout)
             columns = Columns(head.names, reading)
             if not (used := _settle(columns, head, layout or {}, width)):
@@ -199,10 +240,6 @@ def read_table(
         raise InputError(
             f"this is not {reading.encoding} text ({error}): save it as UTF-8, or give its "
             "encoding, as in data.encoding=cp1252 or data.encoding=utf-16"
-        ) from None
-    except (ParserError, ParserWarning) as error:
-        raise InputError(
-            f"the table is damaged, counting from line {head.start + 1}: {str(error).strip()}"
         ) from None
     if width is None:
         if columns.having(LABELS):
