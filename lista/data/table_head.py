@@ -52,8 +52,8 @@ def _split(lines: list[str], delimiter: str) -> dict[int, list[str]]:
 def _delimiter(lines: list[str]) -> str:
     """The first that gives rows of numbers. Commas come late, since numbers may hold them."""
     lines = [line for line in lines if not _COMMENT.match(line)] or lines
-    widths = {}
-    for mark in DELIMITERS.values():
+    widths, text = {}, "".join(lines).replace("\t", "\t ")
+    for mark in (mark for mark in DELIMITERS.values() if mark in text):
         rows = _split(lines, mark).values()
         found = [len(cells) for cells in rows if len(cells) > 1 and any(map(is_number, cells))]
         if 2 * len(found) >= min(len(rows), 10) > 0:

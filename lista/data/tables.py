@@ -22,7 +22,7 @@ from lista.errors import InputError
 
 EXTENSIONS = {".csv", ".tsv", ".tab", ".txt", ".data", ".dat"}
 BLOCK_CHARACTERS = 2**23
-EMPTY = "left out, being empty"
+EMPTY, TEXT = "left out, being empty", "left out, being text"
 _TRUTH = {"true": 1.0, "false": 0.0}
 
 
@@ -38,11 +38,8 @@ def _settle(columns: Columns, head: Head, layout: Layout, width: int | None) -> 
     if names[0].lower() in ("", "unnamed: 0", "id", "index"):
         columns.settle([0], "left out, being an index")
     if width is not None and "reading" not in layout:  # nothing to go by but the width
-        fit = [
-            i
-            for i in columns.having(None)
-            if 2 * sum(map(bool, map(is_number, cells[i]))) > len(cells[i])
-        ]
+        numbers, height = [sum(map(bool, map(is_number, c))) for c in cells], max(map(len, cells))
+        fit = [i for i in columns.having(None) if 2 * numbers[i] > height]
         if len(fit) + len(columns.kept) == width:
             columns.settle(fit, VALUES)
             columns.settle(columns.having(None), "left out, not being numbers")
@@ -65,7 +62,7 @@ def _settle(columns: Columns, head: Head, layout: Layout, width: int | None) -> 
         columns.settle(found, LABELS)
     columns.settle(ids, "left out, being ids")
     columns.settle(named, "left out, being labels")
-    columns.settle(text, "left out, being text")
+    columns.settle(text, TEXT)
     columns.settle(free, VALUES)
     return columns.having(VALUES)
 
@@ -107,7 +104,7 @@ def _blocks(file: IO[str], start: int, size: int) -> Iterator[bytes]:
 
 
 def _frames(file: IO[str], head: Head, columns: Columns, mark: str) -> Iterator[Any]:
-    """Chunks that are indexed by line number, and hold nothing where nothing is expected."""
+    """Each block as a data frame, indexed by line number. A few are parsed at once."""
     import pandas as pd
 
     count, total = len(head.names), max(head.widest, len(head.names)) + 1
@@ -142,16 +139,25 @@ def _frames(file: IO[str], head: Head, columns: Columns, mark: str) -> Iterator[
                 ) from None
             frame.index += first
             first += len(frame)
-            for i in [*columns.having(EMPTY), *range(count, total)]:
-                cells = frame[i].dropna()
-                for line in cells.index[_filled(cells) & ((i >= count) | ~cells.isin(MISSING))]:
-                    if i < count:
-                        columns.ask(i, f"is empty at first, but not in line {line}", "drop", "keep")
-                    raise InputError(
-                        f"line {line}: {i + 1} cells, where the table has {count}: mend the line, "
-                        "or pass data.delimiter= if the columns are split wrongly"
-                    )
             yield frame
+
+
+def _check_unused(frame: Any, columns: Columns) -> None:
+    """What the first lines showed to be empty, or text, must stay so."""
+    count = len(columns.names)
+    for i in range(count, frame.shape[1]):
+        cells = frame[i].dropna()
+        for line in cells.index[_filled(cells)]:
+            raise InputError(
+                f"line {line}: {i + 1} cells, where the table has {count}: mend the line, "
+                "or pass data.delimiter= if the columns are split wrongly"
+            )
+    for i in columns.having(EMPTY) + columns.having(TEXT):
+        empty = columns.fates[i] == EMPTY
+        for line, cell in frame[i].dropna().drop_duplicates().astype(str).items():
+            if cell.strip(BLANK) not in MISSING if empty else is_number(cell):
+                why = f"is {'empty' if empty else 'text'} at first, but not in line {line}"
+                columns.ask(i, why, "drop", "keep")
 
 
 def _parse(frame: Any, columns: Columns, used: list[int], mark: str) -> tuple[Any, np.ndarray]:
@@ -231,6 +237,7 @@ def read_table(
 
             def parts() -> Iterator[np.ndarray]:
                 for frame in _frames(file, head, columns, mark):
+                    _check_unused(frame, columns)
                     values, cells = _parse(frame, columns, used, mark)
                     tags.append(cells)
                     yield values

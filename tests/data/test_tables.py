@@ -187,6 +187,11 @@ def test_every_block_is_checked(last, message, tmp_path, monkeypatch):
             read(tmp_path, text)
 
 
+def test_numbers_far_down_a_text_column_are_asked_about(tmp_path):
+    with pytest.raises(InputError, match="column b is text at first, but not in line 20002"):
+        read(tmp_path, "a,b,label\n" + "1.5,low,p\n" * 20_000 + "2.5,0.1,q\n")
+
+
 def test_a_block_does_not_end_inside_quotes(tmp_path, monkeypatch):
     monkeypatch.setattr(tables, "BLOCK_CHARACTERS", 1)
     dataset = read(tmp_path, table(X, ['"a\nb\nc\nd"', '"e\nf\ng"'] * 20) * 200)
