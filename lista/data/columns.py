@@ -96,24 +96,29 @@ class Columns:
         rows, used = spread(signals), self.having(VALUES)
         labelled = labelled or self.reading.labels is not None
         whole, steps = (rows == rows.round()).all(0), np.diff(rows, axis=0)
-        ordered = (steps > 0).all(0) | (steps < 0).all(0)
+        ordered = np.logical_or((steps > 0).all(0), (steps < 0).all(0))
         few_whole, size = whole.mean() <= 0.5, np.abs(rows).max(0)
         edges = {0, len(used) - 1, *(np.flatnonzero(whole) if whole.sum() == 1 else ())}
-        for i in sorted({*edges, *np.flatnonzero(ordered & whole)}):
+        rising = whole & (steps >= 0).all(0) & ((steps > 0).sum(0) > 1)
+        for i in sorted(
+            {*edges, *np.flatnonzero((rising & few_whole) | (ordered & whole))}, reverse=True
+        ):
             if used[i] in self.kept or len(rows) < 4:
                 continue
             distinct = np.unique(rows[:, i])
-            apart = few_whole or np.median(distinct) > 100 * np.delete(size, i).max(initial=0)
-            counts = ordered[i] and ordered.mean() <= 0.5 and (whole[i] or (table and i == 0))
-            keys = i == 0 and whole[i] and apart and len(distinct) > 0.9 * len(rows)
-            if (counts or keys) and (len(rows) >= MIN_ROWS or (steps[:, i] == 1).all()):
-                self.ask(used[i], "may number the rows, not measure them", "drop", "keep")
-            small = table and len(distinct) <= 100 and np.ptp(distinct) < 2 * len(distinct)
+            gaps = np.diff(distinct)
+            numbered = np.ptp(distinct) < 2 * len(distinct) or (len(gaps) > 1 and not np.ptp(gaps))
             classes = whole[i] and len(distinct) > 1 and repeats(rows[:, i])
-            if classes and not labelled and (few_whole or small):
+            if classes and not labelled and (few_whole or (table and numbered and len(gaps) < 100)):
                 others = [self.option("labels", j) for j in self.having(LABELS)]
                 options = "labels", "drop", *(others or ["data.labels=none"])
                 self.ask(used[i], "may hold class numbers", *options)
+            apart = few_whole or np.median(distinct) > 100 * np.delete(size, i).max(initial=0)
+            counts = ordered[i] and ordered.mean() <= 0.5 and (whole[i] or (table and i == 0))
+            groups = rising[i] and few_whole and not self.reading.unlabelled
+            keys = i == 0 and whole[i] and apart and len(distinct) > 0.9 * len(rows)
+            if (counts or groups or keys) and (len(rows) >= MIN_ROWS or (steps[:, i] == 1).all()):
+                self.ask(used[i], "may number the rows, not measure them", "drop", "keep")
 
     def repeat(self, layout: Layout) -> None:
         """Use the columns that a model was trained on, if there are as many as there were."""

@@ -94,7 +94,7 @@ def _read(
         dataset = read_images(path, reading, layout, scratch)
     elif kind == "arrays":
         dataset = arrays.read_array(path, reading, model, width, scratch)
-        in_column = not isinstance(reading.labels, str)
+        in_column = reading.unlabelled or not isinstance(reading.labels, str)
         _pick_columns(dataset, reading, model, width, in_column)
     elif checks.choice(reading.samples or "rows", "data.samples", ("rows", "columns")) == "rows":
         dataset = tables.read_table(path, reading, layout, width, scratch)
@@ -130,9 +130,8 @@ def _read_turned(
     answers: dict[str, Any] = {
         k: trained[k] for k in ("header", "decimal", "drop", "keep") if k in trained
     }
-    table = tables.read_table(
-        path, Reading(**answers | reading.given() | {"labels": "none"}), None, None, scratch
-    )
+    answers |= reading.given() | {"labels": "none"}
+    table = tables.read_table(path, Reading(**answers), None, None, scratch)
     dataset = Dataset(transposed(table.signals, scratch), None, table.layout.get("columns"))
     _pick_columns(dataset, dataclasses.replace(reading, drop=None, keep=None), model, width, True)
     dataset.notes = [
@@ -172,9 +171,7 @@ def _pick_columns(
         dataset.layout.pop("image_size", None)
         columns.record(dataset)
     if width is None and "image_size" not in dataset.layout:
-        columns.question(
-            dataset.signals, dataset.labels is not None or reading.unlabelled, table=False
-        )
+        columns.question(dataset.signals, dataset.labels is not None, table=False)
 
 
 def _complete_rows(dataset: Dataset, reading: Reading) -> None:

@@ -140,6 +140,7 @@ def load_images(
     """Grey float32 images from 0 to 1, (count, height, width), from a file, a folder or a zip.
 
     Each one's label is its sub-folder, if there are several. Other files are skipped.
+    For example, `images, labels, names = load_images("faces", (32, 28))`.
 
     Args:
         size: (height, width), or "full" for the commonest size. By default that size is shrunk

@@ -110,6 +110,7 @@ DOUBTFUL = {
     "overlapping bands": ("s,900,950,940\n" + table(NAMES, X), {"header": "true"}),
     "class ids": (table(X, CLASSES, header="a,b,c,class_id"), {"labels": "class_id"}),
     "counter": (table(range(40), X, NAMES), {"drop": 0}),
+    "groups": (table(X, np.arange(40) // 10, NAMES), {"drop": 3}),
     "keys": (table(np.arange(40) * 7919 % 9973, X, NAMES), {"drop": 0}),
     "seconds": (table(np.arange(40) / 8, X, header="t,a,b,c"), {"drop": "t"}),
     "dates": (table(["2024-01-01", "2024-01-02"] * 20, X), {"drop": 0}),
