@@ -17,6 +17,7 @@ from lista.benchmarks.encoders import encoders
 from lista.benchmarks.fast_path import fast_path
 from lista.benchmarks.interfaces import interfaces
 from lista.benchmarks.mnist_codes import mnist_codes
+from lista.benchmarks.reading import reading
 from lista.benchmarks.recovery import recovery
 from lista.benchmarks.robust import robust
 from lista.benchmarks.tables import Table
@@ -57,6 +58,7 @@ SECTIONS: dict[str, Callable[[Setting], Iterator[Any]]] = {
     "src_mnist": recognition.digits,
     "robust": robust,
     "interfaces": interfaces,
+    "reading": reading,
     "start_up": commands.start_up,
     "runs": commands.runs,
     "scaling": commands.scaling,

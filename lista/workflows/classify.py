@@ -8,7 +8,7 @@ from typing import Any
 
 from lista import checks
 from lista.atomic import atomic_path
-from lista.classifier.fitting import CODERS
+from lista.classifier.plan import CODERS
 from lista.classifier.src import load_classifier
 from lista.data.dataset import Dataset, printable
 from lista.data.disk import chunks

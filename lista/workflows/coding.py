@@ -1,5 +1,6 @@
 """The run's path without labels: dictionary, teacher, encoder."""
 
+import re
 from pathlib import Path
 
 import torch
@@ -38,12 +39,15 @@ def own_dictionary(settings: Train, n_features: int) -> Tensor | None:
     if settings.dictionary.path is None:
         return None
     path = existing(settings.dictionary.path, "dictionary.path")
-    reading = Reading(variable=settings.dictionary.variable, samples=settings.dictionary.samples)
+    own = settings.dictionary
+    reading = Reading(variable=own.variable, samples=own.samples, labels="none")
     try:
         atoms = read_files(path, reading, width=n_features).signals
     except InputError as error:
-        message = str(error).replace("data.samples", "dictionary.samples")
-        raise InputError(message.replace("data.variable", "dictionary.variable")) from None
+        message = re.sub(r"data\.(samples|variable)", r"dictionary.\1", str(error))
+        if re.search(r"data\.\w+=", message):
+            message += "; these options do not reach dictionary.path, so save the atoms as .npy"
+        raise InputError(message) from None
     return checks.to_tensor(atoms[:], torch.float64)
 
 

@@ -60,18 +60,22 @@ def _read(data: Data, scratch: Path | None) -> Dataset:
     if source == "digits":
         if data.path is not None:
             raise InputError("data.path needs data=files, or another kind of data that has a path")
+        data.allow(source)
         return bundled.digits()
     if source in bundled.TORCHVISION_SETS:
+        data.allow(source)
         return bundled.torchvision_set(source, data.path or "data")
     path = existing(data.path, "data.path")
     if source == "files":
         return read_files(path, data, scratch=scratch)
-    faces = yale.read_faces(path, data.image_size)
+    data.allow(source, "image_size", "exclude")
+    faces = yale.read_faces(path, data.image_size, data.exclude)
     return faces if source == "yaleb" else yale.by_lighting(faces)
 
 
 def _patches(data: Data, seed: int) -> Split:
     """Held-out patches share no pixel with the others."""
+    data.allow("patches", "exclude", "encoding", "pixel_scale")
     size = checks.count(data.patch_size, "data.patch_size", 2)
     count, layout = checks.count(data.n_patches, "data.n_patches"), Layout(patch_size=size)
     require_room(20 * count * size**2, f"cutting {count:,} patches", "lower data.n_patches")

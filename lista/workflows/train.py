@@ -13,6 +13,7 @@ from lista import checks
 from lista.atomic import write_atomically
 from lista.classifier import pictures
 from lista.classifier.src import SRC
+from lista.data.dataset import printable
 from lista.data.disk import chunks
 from lista.distributed import Ranks, launched_ranks
 from lista.encoders import Encoder
@@ -65,7 +66,8 @@ def _work(settings: Train, folder: Path | None, ranks: Ranks, device: torch.devi
     if dataset.labels is not None:
         classifier = recognition.configure(settings, split, device)
     if ranks.leads:
-        print(f"Data: {dataset.summary()}; {len(split.test):,} held out.", flush=True)
+        summary = f"Data: {dataset.summary()}; {len(split.test):,} held out."
+        print(summary, *map(printable, dataset.notes), sep="\n  ", flush=True)
 
     with ExitStack() as stack:
         dashboard = Dashboard(folder) if folder else None
