@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -27,19 +27,18 @@ def _variables(path: Path) -> Iterator[dict[str, Any]]:
     from lista.data import matlab
 
     try:
-        with ExitStack() as stack:
-            if path.suffix.lower() == ".npy":
-                yield {path.stem: np.lib.format.open_memmap(path, "r")}
-            elif path.suffix.lower() == ".npz":
-                open_zip(path).close()
-                file = stack.enter_context(np.load(path, allow_pickle=False))
+        if path.suffix.lower() == ".npy":
+            yield {path.stem: np.lib.format.open_memmap(path, "r")}
+        elif path.suffix.lower() == ".npz":
+            with open_zip(path), np.load(path, allow_pickle=False) as file:
                 if {"indptr", "indices"} <= set(file):
                     raise InputError("it holds a sparse matrix; save it dense")
                 yield dict(file)
-            elif h5py.is_hdf5(path):
-                yield dict(matlab.hdf5_variables(stack.enter_context(h5py.File(path, "r"))))
-            else:
-                yield dict(matlab.old_variables(path))
+        elif h5py.is_hdf5(path):
+            with h5py.File(path, "r") as file:
+                yield dict(matlab.hdf5_variables(file))
+        else:
+            yield dict(matlab.old_variables(path))
     except Exception as error:  # the readers raise many kinds
         if isinstance(error, InputError) or (isinstance(error, OSError) and error.errno):
             raise
@@ -114,12 +113,6 @@ def _find_labels(others: dict[str, Any], counts: list[tuple[int, ...]]) -> str |
     raise InputError(f"{name} may not hold classes: pass data.labels={name} or data.labels=none")
 
 
-def _readings(shape: tuple[int, ...]) -> dict[str, tuple[tuple[int, ...], tuple[int, ...]]]:
-    """For each value of data.samples, the shape that the samples form and the shape of one."""
-    found = {"rows": (shape[:1], shape[1:]), "columns": (shape[-1:], shape[:-1])}
-    return found | ({"spectra": (shape[:2], shape[2:])} if len(shape) == 3 else {})
-
-
 def read_array(
     path: Path, reading: Reading, layout: Layout, width: int | None, scratch: Path | None
 ) -> Dataset:
@@ -142,19 +135,21 @@ def read_array(
         if stored.dtype.kind not in "fiub":
             raise InputError(f"{name} must hold real numbers, not {stored.dtype}")
 
-        ways = _readings(shape)
+        # For each value of data.samples, the shape that the samples form and the shape of one.
+        ways = {"rows": (shape[:1], shape[1:]), "columns": (shape[-1:], shape[:-1])}
+        if len(shape) == 3:
+            ways["spectra"] = shape[:2], shape[2:]
         if reading.samples is not None:
             ways = {reading.samples: ways[checks.choice(reading.samples, "data.samples", ways)]}
         counts, labels, source = [count for count, _ in ways.values()], None, reading.label_file
-        if source:
-            labels = read_labels(source, counts)
-        elif isinstance(reading.labels, str) and not reading.unlabelled:
+        if not source and isinstance(reading.labels, str) and not reading.unlabelled:
             source = _choose(others, [], reading.labels, "labels")
         elif reading.labels is None and width is None:
             source = _find_labels(others, counts)
-        if source and labels is None:
+        if reading.label_file:
+            labels = read_labels(reading.label_file, counts)
+        elif source:
             labels = _given_classes(source, others.pop(source), counts)
-
         if labels is not None:
             ways = {k: way for k, way in ways.items() if math.prod(way[0]) == len(labels)}
         if width is not None:
@@ -171,10 +166,9 @@ def read_array(
         count, sample = ways[samples := usual if usual in ways else next(iter(ways))]
 
         def part(rows: slice) -> np.ndarray:
-            if samples != "columns":
-                return stored[(rows,)].reshape(-1, math.prod(sample))
-            values = stored[(*[slice(None)] * len(sample), rows)]
-            return np.moveaxis(values, -1, 0).reshape(-1, math.prod(sample))
+            if samples == "columns":
+                return np.moveaxis(stored[..., rows], -1, 0).reshape(-1, math.prod(sample))
+            return stored[rows, ...].reshape(-1, math.prod(sample))
 
         if isinstance(stored, np.memmap) and samples == "rows":
             signals = mapped_rows(stored)
@@ -187,7 +181,6 @@ def read_array(
         found["column_major"] = matlab
     hint = "; data.samples=spectra reads a cube" * (len(sample) == 2 and reading.samples is None)
     notes = [f"{name} {shape}: samples of {'x'.join(map(str, sample))}, as {samples}{hint}"]
-    notes += [f"{source}: labels"] * bool(source) + [f"{', '.join(others)}: not used"] * bool(
-        others
-    )
+    notes += [f"{source}: labels"] if source else []
+    notes += [f"{', '.join(others)}: not used"] if others else []
     return Dataset(signals, labels, layout=found, notes=notes)

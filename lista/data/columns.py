@@ -126,7 +126,7 @@ class Columns:
             self.settle(layout["left_out"], "left out, as in training")
             self.settle(self.having(None), VALUES)
 
-    def record(self, dataset: Dataset) -> None:
+    def record(self, dataset: Dataset, noun: str = "Column") -> None:
         """Add the fates to the data set's layout and notes."""
         count = len(self.names)
         dataset.layout["n_columns"] = count
@@ -134,4 +134,4 @@ class Columns:
         for fate, group in itertools.groupby(range(count), self.fates.get):
             run = [self.names[i] or f"{i} (unnamed)" for i in group]
             named = f"{run[0]} to {run[-1]} ({len(run):,})" if len(run) > 4 else ", ".join(run)
-            dataset.notes.append(f"Column{'s' * (len(run) > 1)} {named}: {fate}")
+            dataset.notes.append(f"{noun}{'s' * (len(run) > 1)} {named}: {fate}")

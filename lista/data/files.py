@@ -1,8 +1,7 @@
 """Read a user's file or folder, whatever its kind."""
 
-import dataclasses
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -21,12 +20,13 @@ OPTIONS = {
     "tables": (*_MATRIX, "header", "skip", "delimiter", "decimal", "encoding"),
     "images": ("labels", "image_size", "pixel_scale"),
 }
-# No file shows these, so a model repeats them. Its other answers serve where a file is in doubt.
+# No file shows these, so a model repeats them.
 REPEATED = {
     "arrays": ("incomplete",),
     "tables": ("incomplete", "samples", "skip", "delimiter", "encoding"),
     "images": ("pixel_scale", "exclude", "encoding"),
 }
+ANSWERS = "header", "decimal", "drop", "keep"  # a model's serve only where a file is in doubt
 
 
 def existing(path: PathLike | None, option: str) -> Path:
@@ -87,105 +87,86 @@ def _read(
         repeated = {name: trained[name] for name in REPEATED[kind] if name in trained}
         reading = Reading(**repeated | reading.given())
     elif kind == "images" and layout is not None and "pixel_scale" not in layout:
-        reading = dataclasses.replace(reading, pixel_scale=reading.pixel_scale or images.AS_STORED)
+        reading = replace(reading, pixel_scale=reading.pixel_scale or images.AS_STORED)
     layout = None if layout is None else model
 
     if kind == "images":
         dataset = read_images(path, reading, layout, scratch)
     elif kind == "arrays":
         dataset = arrays.read_array(path, reading, model, width, scratch)
-        in_column = reading.unlabelled or not isinstance(reading.labels, str)
-        _pick_columns(dataset, reading, model, width, in_column)
     elif checks.choice(reading.samples or "rows", "data.samples", ("rows", "columns")) == "rows":
         dataset = tables.read_table(path, reading, layout, width, scratch)
     else:
-        dataset = _read_turned(path, reading, model, width, scratch)
+        dataset = _read_turned(path, reading, model.get("reading", {}), scratch)
     if reading.label_file and kind != "arrays":
         dataset.labels = arrays.read_labels(reading.label_file, [(len(dataset.signals),)])
+    if kind == "arrays":
+        _pick_columns(dataset, reading, model, width, "Column")
+    elif reading.samples == "columns":
+        _pick_columns(dataset, replace(reading, drop=None, keep=None), model, width, "Row")
+    elif reading.incomplete == "drop":
+        _complete_rows(dataset, reading)
     if width is not None and (found := dataset.signals.shape[1]) != width:
         raise InputError(
             f"{path} has rows of {found} values, but the model takes {width}: "
             "choose its values with data.drop=, data.keep= or data.samples="
         )
-    if kind == "arrays" or reading.incomplete == "drop":
-        _complete_rows(dataset, reading)
     if layout is not None:
         pixels.match(dataset, reading, layout, decoded=kind == "images")
     elif kind != "images":
         pixels.describe(dataset, reading)
-    given = {
-        k: v
-        for k, v in reading.given().items()
-        if k in (*REPEATED[kind], "header", "decimal", "drop", "keep")
-    }
+    given = {k: v for k, v in reading.given().items() if k in REPEATED[kind] + ANSWERS}
     dataset.layout["reading"] = given | dataset.layout.get("reading", {}) | {"kind": kind}
     return dataset
 
 
-def _read_turned(
-    path: Path, reading: Reading, model: Layout, width: int | None, scratch: Path | None
-) -> Dataset:
+def _read_turned(path: Path, reading: Reading, trained: dict, scratch: Path | None) -> Dataset:
     """A table with a sample in each column. data.drop names columns, and data.labels a row."""
-    trained = model.get("reading", {})
-    answers: dict[str, Any] = {
-        k: trained[k] for k in ("header", "decimal", "drop", "keep") if k in trained
-    }
-    answers |= reading.given() | {"labels": "none"}
-    table = tables.read_table(path, Reading(**answers), None, None, scratch)
-    dataset = Dataset(transposed(table.signals, scratch), None, table.layout.get("columns"))
-    _pick_columns(dataset, dataclasses.replace(reading, drop=None, keep=None), model, width, True)
-    dataset.notes = [
-        *table.notes,
-        "Each column of values: a sample",
-        *(n.replace("Column", "Row") for n in dataset.notes),
-    ]
-    return dataset
+    answers = {k: v for k, v in trained.items() if k in ANSWERS} | reading.given()
+    table = tables.read_table(path, replace(Reading(**answers), labels="none"), None, None, scratch)
+    names, notes = table.layout.get("columns"), [*table.notes, "Each column of values: a sample"]
+    return Dataset(transposed(table.signals, scratch), names=names, notes=notes)
 
 
 def _pick_columns(
-    dataset: Dataset, reading: Reading, model: Layout, width: int | None, in_column: bool
+    dataset: Dataset, reading: Reading, model: Layout, width: int | None, noun: str
 ) -> None:
-    """Take a matrix's labels and values from its columns."""
-    signals = dataset.signals
-    names = list(map(str, range(signals.shape[1])))
-    columns = Columns(names, reading if in_column else dataclasses.replace(reading, labels=None))
+    """Take a matrix's labels, unless it has them, and its values from its columns."""
+    names = list(map(str, range(dataset.signals.shape[1])))
+    columns = Columns(names, reading if dataset.labels is None else replace(reading, labels=None))
     columns.repeat(model)
     columns.settle(columns.having(None), VALUES)
     if not (used := columns.having(VALUES)):
         raise InputError("data.drop= and data.labels= leave no column of values")
-    if chosen := columns.having(LABELS):
+    chosen = columns.having(LABELS)
+    _complete_rows(dataset, reading, ~np.isin(range(len(names)), used + chosen))
+    signals = dataset.signals
+    if chosen:
         cells = np.concatenate([signals[rows][:, chosen] for rows in chunks(*signals.shape)])
-        known = ~np.isnan(cells).any(1)
-        if (classes := as_classes(cells[known] if chosen[1:] else cells[known, 0])) is None:
+        dataset.labels = as_classes(cells if chosen[1:] else cells[:, 0])
+        if dataset.labels is None:
             raise InputError(f"data.labels={reading.labels} must hold class numbers or be one-hot")
-        dataset.labels = np.zeros(len(cells), classes.dtype)
-        dataset.labels[known] = classes
-
-    def read(rows: slice | np.ndarray) -> np.ndarray:
-        part = signals[rows]
-        lacking = np.isnan(part[:, chosen]).any(1, keepdims=True)
-        return np.where(lacking, np.nan, part[:, used]) if lacking.any() else part[:, used]
-
     if len(used) < len(names):
-        dataset.signals = checks.LazyRows(read, len(signals))
+        dataset.signals = checks.LazyRows(lambda rows: signals[rows][:, used], len(signals))
         dataset.layout.pop("image_size", None)
-        columns.record(dataset)
+        columns.record(dataset, noun)
     if width is None and "image_size" not in dataset.layout:
         columns.question(dataset.signals, dataset.labels is not None, table=False)
 
 
-def _complete_rows(dataset: Dataset, reading: Reading) -> None:
+def _complete_rows(dataset: Dataset, reading: Reading, unused: np.ndarray | bool = False) -> None:
+    """Refuse or leave out the rows that are not finite, outside the `unused` columns."""
     signals = dataset.signals
-    complete = np.concatenate([np.isfinite(signals[r]).all(1) for r in chunks(*signals.shape)])
+    finite = checks.LazyRows(lambda rows: np.isfinite(signals[rows]) | unused, len(signals))
+    complete = np.concatenate([finite[rows].all(1) for rows in chunks(*signals.shape)])
     if complete.all():
         return
-    if reading.incomplete != "drop" or not complete.any():
-        column = np.isfinite(signals[np.array([row := complete.argmin()])]).argmin()
-        raise InputError(
-            f"row {row}, column {column} holds NaN or infinity: leave out columns with data.drop=, "
-            "or rows, if some are complete, with data.incomplete=drop"
-        )
     kept, lost = np.flatnonzero(complete), np.flatnonzero(~complete)
+    if reading.incomplete != "drop" or not len(kept):
+        raise InputError(
+            f"row {lost[0]}, column {finite[lost[:1]].argmin()} holds NaN or infinity: leave out "
+            "columns with data.drop=, or rows, if some are complete, with data.incomplete=drop"
+        )
     dataset.signals = checks.LazyRows(lambda rows: signals[kept[rows]], len(kept))
     dataset.labels = None if dataset.labels is None else dataset.labels[kept]
     dataset.names = [dataset.names[row] if dataset.names else str(row) for row in kept]

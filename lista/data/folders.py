@@ -1,13 +1,13 @@
 """A folder or zip of images, with one sub-folder a class or none."""
 
-import fnmatch
 import functools
 import os
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
@@ -49,24 +49,14 @@ def find_images(path: Path, reading: Reading) -> tuple[list[ImageFile], int]:
     else:
         return [images.on_disk(path, path.name)._replace(white=reading.pixel_scale)], 0
 
-    def wanted(name: PurePosixPath) -> bool:
-        hidden = any(part.startswith(".") or part == "__MACOSX" for part in name.parts)
-        excluded = any(
-            fnmatch.fnmatch(name.name, pattern) for pattern in [*reading.exclude, SPOILT]
-        )
-        return not hidden and not excluded
-
-    # macOS spells accents as two characters, and a name need not be valid text at all.
-    kept = [
-        file._replace(
-            name=unicodedata.normalize(
-                "NFC", os.fsencode(file.name).decode(errors="backslashreplace")
-            ),
-            white=reading.pixel_scale,
-        )
-        for file in found
-        if wanted(PurePosixPath(file.name)) and file.is_image()
-    ]
+    kept, excluded = [], [*reading.exclude, SPOILT]
+    for file in found:
+        parts = PurePosixPath(file.name).parts
+        hidden = any(part.startswith(".") or part == "__MACOSX" for part in parts)
+        if not hidden and not any(fnmatch(parts[-1], p) for p in excluded) and file.is_image():
+            # macOS spells accents as two characters, and a name need not be valid text at all.
+            name = os.fsencode(file.name).decode(errors="backslashreplace")
+            kept.append(ImageFile(normalize("NFC", name), file.open, reading.pixel_scale))
     if not kept:
         kinds = ", ".join(images.FORMATS)
         raise InputError(f"{path} holds no images ({kinds}) among its {len(found)} files")
@@ -122,8 +112,7 @@ def read_images(
     if "image_size" not in layout:
         raise InputError("the model was not trained on images, so it cannot read them")
     size = checked_size(layout["image_size"], MAX_ROW_PIXELS)
-    order = "F" if layout.get("column_major") else "C"
-    rows = (file.read(size).reshape((1, -1), order=order) for file in files)  # type: ignore[call-overload]
+    rows = (file.read(size).reshape(1, -1) for file in files)
     notes = [f"Images: grey, {size[0]}x{size[1]}"]
     return Dataset(spool(rows, scratch), labels, names, layout.copy(), skipped, notes=notes)
 

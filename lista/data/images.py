@@ -57,11 +57,9 @@ class ImageFile(NamedTuple):
     def size(self) -> tuple[int, int]:
         """The upright height and width."""
         with self._image() as image:
+            turned = image.getexif().get(ExifTags.Base.Orientation, 1) > 4
             # Pillow reports a TIFF's size already upright.
-            turned = (
-                image.getexif().get(ExifTags.Base.Orientation, 1) > 4 and image.format != "TIFF"
-            )
-            return image.size if turned else image.size[::-1]
+            return image.size if turned and image.format != "TIFF" else image.size[::-1]
 
     def has_32_bits(self) -> bool:
         with self._image() as image:

@@ -23,9 +23,8 @@ class _Reversed:
     def __init__(self, stored: Any) -> None:
         self.stored, self.shape, self.dtype = stored, stored.shape[::-1], stored.dtype
 
-    def __getitem__(self, index: tuple[slice, ...]) -> np.ndarray:
-        whole = (slice(None),) * (len(self.shape) - len(index))
-        return self.stored[(*index, *whole)[::-1]].T
+    def __getitem__(self, index: tuple) -> np.ndarray:
+        return self.stored[index[::-1]].T
 
 
 class _Sparse:
@@ -35,12 +34,10 @@ class _Sparse:
         matrix.check_format()  # SciPy's indexing trusts the indices
         self.matrix, self.shape, self.dtype = matrix, matrix.shape, matrix.dtype
 
-    def __getitem__(self, index: tuple[slice, ...]) -> np.ndarray:
+    def __getitem__(self, index: tuple) -> np.ndarray:
         if math.prod(self.shape) * self.dtype.itemsize > MAX_TOTAL_BYTES:
-            raise InputError(
-                f"a sparse matrix of {self.shape} is over {MAX_TOTAL_BYTES:,} bytes, dense"
-            )
-        return self.matrix[(*index, slice(None), slice(None))[:2]].toarray()
+            raise InputError(f"sparse {self.shape} is over {MAX_TOTAL_BYTES:,} bytes when dense")
+        return self.matrix[index or slice(None)].toarray()
 
 
 def _is_inside(stored: Any) -> bool:

@@ -41,7 +41,7 @@ def describe(dataset: Dataset, reading: Reading) -> None:
 
 def match(dataset: Dataset, reading: Reading, model: Layout, decoded: bool) -> None:
     """Put rows in a model's pixel order and on its scale. `decoded` ones came from image files."""
-    signals, size = dataset.signals, None if decoded else dataset.layout.get("image_size")
+    signals, size = dataset.signals, dataset.layout.get("image_size")
     for found in size, reading.image_size:
         if found and found != model.get("image_size", size):
             raise InputError(f"the model does not take images of data.image_size={found}")
@@ -56,17 +56,10 @@ def match(dataset: Dataset, reading: Reading, model: Layout, decoded: bool) -> N
         same_type = signals.dtype.kind == "u" and np.iinfo(signals.dtype).max == white
         own = white if same_type or white / 4 < top <= 2 * white else _white(signals)
         if own is None and top > white:
-            raise InputError(
-                f"the model's white is {white:g}: pass this one's as data.pixel_scale="
-            )
-    factor, turned = white / own if white and own else 1, size and model.get("column_major")
-    if factor != 1:
+            raise InputError(f"the model's white is {white:g}: give this one's data.pixel_scale=")
+    if white and own and (factor := white / own) != 1:
         dataset.notes.append(f"Pixels: multiplied by {factor:g}, to the model's scale")
-
-    def read(rows: slice | np.ndarray) -> np.ndarray:
-        part = signals[rows] if factor == 1 else signals[rows] * np.float32(factor)
-        return (
-            part.reshape(-1, *size).swapaxes(1, 2).reshape(part.shape) if size and turned else part
-        )
-
-    dataset.signals = LazyRows(read, len(signals))
+        dataset.signals = LazyRows(lambda rows: signals[rows] * np.float32(factor), len(signals))
+    if size and model.get("column_major"):
+        scaled, order = dataset.signals, np.arange(math.prod(size)).reshape(size).ravel("F")
+        dataset.signals = LazyRows(lambda rows: scaled[rows].take(order, axis=1), len(signals))

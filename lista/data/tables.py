@@ -89,17 +89,15 @@ def _blocks(file: IO[str], start: int, size: int) -> Iterator[bytes]:
     file.seek(0)
     for _ in range(start):
         file.readline()
-    while True:
-        # Small pieces are decoded in the processor's cache, which is three times as quick.
-        pieces = [file.read(2**16).encode() for _ in range(1 + size // 2**16)]
+    # Small pieces are decoded in the processor's cache, which is three times as quick.
+    while first := file.read(2**16):
+        pieces = [first.encode(), *(file.read(2**16).encode() for _ in range(size // 2**16))]
         pieces.append(file.readline().encode())
         if sum(piece.count(b'"') for piece in pieces if b'"' in piece) % 2:
             for line in itertools.islice(iter(file.readline, ""), 100):  # the quote may be a stray
                 pieces.append(line.encode())
                 if line.count('"') % 2:
                     break
-        if not pieces[0]:
-            return
         yield b"".join(pieces)
 
 
@@ -133,10 +131,8 @@ def _frames(file: IO[str], head: Head, columns: Columns, mark: str) -> Iterator[
             try:
                 frame = waiting.popleft().result()
             except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
-                cause = str(error).strip()
-                raise InputError(
-                    f"the table is damaged, counting from line {first}: {cause}"
-                ) from None
+                why = f"the table is damaged, counting from line {first}: {str(error).strip()}"
+                raise InputError(why) from None
             frame.index += first
             first += len(frame)
             yield frame
@@ -173,26 +169,27 @@ def _parse(frame: Any, columns: Columns, used: list[int], mark: str) -> tuple[An
         classes = np.array([*words, ""])  # an absent cell has the code -1
         tags = np.c_[tags, classes[codes]]
         tagged &= ~np.isin(classes, [""] if i in columns.kept else MISSING)[codes]
-    if not len(odd := np.flatnonzero(~(np.isfinite(values).all(1) & tagged))):
+    if np.isfinite(values).all() and tagged.all():
         return values, tags
-    blank = odd[np.isnan(values[odd]).all(1)]
-    blank = blank[~_filled(frame.iloc[blank]).any(1)]
     for row, place in np.argwhere(np.isinf(values)):
         cell, line = str(frame[used[place]].iloc[row])[:40], frame.index[row]
         other = "data.decimal=" + ("point" if mark == "comma" else "comma")
         options = [other] * bool(re.search(r"\d[.,]\d", cell)) + [f"data.skip={line}"] * (line < 30)
         why = f"has {cell!r} in line {line}, which is no plain, finite number with a decimal {mark}"
         columns.ask(used[place], why, "drop", "labels", *options)
-    for row in () if columns.reading.incomplete == "drop" else np.setdiff1d(odd, blank):
-        why = f"lacks a value in line {frame.index[row]}"
-        for place in np.flatnonzero(np.isnan(values[row])):
+    blank = np.isnan(values).all(1)
+    blank[blank] = ~_filled(frame[blank]).any(1)
+    if columns.reading.incomplete != "drop":
+        for row, place in np.argwhere(np.isnan(values) & ~blank[:, None]):
+            why = f"lacks a value in line {frame.index[row]}"
             columns.ask(used[place], why, "data.incomplete=drop", "drop")
-        if all(tags[row]):
-            why += f", unless {tags[row, 0]} is a class"
-        both = f"{columns.option('labels', labels[0])} {columns.option('keep', labels[0])}"
-        columns.ask(labels[0], why, "data.incomplete=drop", *[both] * all(tags[row]))
-    values = np.where(tagged[:, None], values, np.nan)
-    return np.delete(values, blank, 0), np.delete(tags, blank, 0)
+        for row in np.flatnonzero(~tagged & ~blank):
+            why, options = f"lacks a value in line {frame.index[row]}", ["data.incomplete=drop"]
+            if all(tags[row]):
+                why += f", unless {tags[row, 0]} is a class"
+                options += [" ".join(columns.option(o, labels[0]) for o in ("labels", "keep"))]
+            columns.ask(labels[0], why, *options)
+    return np.where(tagged[:, None], values, np.nan)[~blank], tags[~blank]
 
 
 def _labels(columns: Columns, tags: np.ndarray, mark: str) -> np.ndarray:
@@ -249,13 +246,11 @@ def read_table(
             "encoding, as in data.encoding=cp1252 or data.encoding=utf-16"
         ) from None
     if width is None:
-        if columns.having(LABELS):
+        if labels := columns.having(LABELS):
             dataset.labels = _labels(columns, np.concatenate(tags), mark)
         # Text that comes before the values may be a category, and the class be the last column.
-        labelled = any(
-            i > used[-1] or head.names[i].lower() in LABEL_NAMES for i in columns.having(LABELS)
-        )
-        columns.question(dataset.signals, labelled, table=True)
+        sure = [i > used[-1] or head.names[i].lower() in LABEL_NAMES for i in labels]
+        columns.question(dataset.signals, any(sure), table=True)
     if head.header:
         dataset.layout["columns"] = [head.names[i] for i in used]
     if head.start > head.header:
