@@ -79,11 +79,6 @@ def _number(cell: Any, mark: str) -> float:
         return _TRUTH.get(cell.lower(), np.inf)
 
 
-def _filled(cells: Any) -> np.ndarray:
-    text = cells.to_numpy(object, na_value="").astype(str)
-    return np.char.strip(text, BLANK) != ""
-
-
 def _blocks(file: IO[str], start: int, size: int) -> Iterator[bytes]:
     """The text below `start` lines, cut at line ends that are outside quotes."""
     file.seek(0)
@@ -141,19 +136,18 @@ def _frames(file: IO[str], head: Head, columns: Columns, mark: str) -> Iterator[
 def _check_unused(frame: Any, columns: Columns) -> None:
     """What the first lines showed to be empty, or text, must stay so."""
     count = len(columns.names)
-    for i in range(count, frame.shape[1]):
-        cells = frame[i].dropna()
-        for line in cells.index[_filled(cells)]:
-            raise InputError(
-                f"line {line}: {i + 1} cells, where the table has {count}: mend the line, "
-                "or pass data.delimiter= if the columns are split wrongly"
-            )
-    for i in columns.having(EMPTY) + columns.having(TEXT):
-        empty = columns.fates[i] == EMPTY
+    for i in [*range(count, frame.shape[1]), *columns.having(EMPTY), *columns.having(TEXT)]:
+        fate = columns.fates.get(i)
         for line, cell in frame[i].dropna().drop_duplicates().astype(str).items():
-            if cell.strip(BLANK) not in MISSING if empty else is_number(cell):
-                why = f"is {'empty' if empty else 'text'} at first, but not in line {line}"
-                columns.ask(i, why, "drop", "keep")
+            if fate is None and cell.strip(BLANK):
+                raise InputError(
+                    f"line {line}: {i + 1} cells, where the table has {count}: mend the line, "
+                    "or pass data.delimiter= if the columns are split wrongly"
+                )
+            if fate == EMPTY and cell.strip(BLANK) not in MISSING:
+                columns.ask(i, f"is empty at first, but not in line {line}", "drop", "keep")
+            if fate == TEXT and is_number(cell):
+                columns.ask(i, f"is text at first, but not in line {line}", "drop", "keep")
 
 
 def _parse(frame: Any, columns: Columns, used: list[int], mark: str) -> tuple[Any, np.ndarray]:
@@ -178,7 +172,8 @@ def _parse(frame: Any, columns: Columns, used: list[int], mark: str) -> tuple[An
         why = f"has {cell!r} in line {line}, which is no plain, finite number with a decimal {mark}"
         columns.ask(used[place], why, "drop", "labels", *options)
     blank = np.isnan(values).all(1)
-    blank[blank] = ~_filled(frame[blank]).any(1)
+    unread = frame[blank].to_numpy(object, na_value="").astype(str)
+    blank[blank] = (np.char.strip(unread, BLANK) == "").all(1)
     if columns.reading.incomplete != "drop":
         for row, place in np.argwhere(np.isnan(values) & ~blank[:, None]):
             why = f"lacks a value in line {frame.index[row]}"
