@@ -41,6 +41,17 @@ def spread(signals: Any) -> np.ndarray:
     return signals[np.sort(rows)].astype(float)
 
 
+def _like_classes(rows: np.ndarray, i: int, few_whole: bool, table: bool) -> bool:
+    """Whether a column of whole numbers may hold classes. `few_whole`: most others are not."""
+    classes, counts = np.unique(rows[:, i], return_counts=True)
+    evenly_spaced = len(classes) > 2 and not np.diff(classes, 2).any()
+    numbered = len(classes) <= 100 and (np.ptp(classes) < 2 * len(classes) or evenly_spaced)
+    # An array's pixels or counts are nearly blank, or as varied as those beside them.
+    ratio = len(classes) / len(np.unique(rows[:, abs(i - 1) % rows.shape[1]]))
+    odd = table or (counts.max() < 0.9 * len(rows) and not 0.5 < ratio < 2)
+    return len(classes) > 1 and repeats(rows[:, i]) and (few_whole or (numbered and odd))
+
+
 class Columns:
     """The fate of each column. The user's options come first, and what is settled stays."""
 
@@ -92,32 +103,30 @@ class Columns:
         raise InputError(f"column {self.names[column]} {why}: pass {answers}")
 
     def question(self, signals: Any, labelled: bool, table: bool) -> None:
-        """Ask about values that look like ids or classes. Only a table's may all be whole."""
+        """Ask about values that look like classes, or like counters, group numbers or keys."""
         rows, used = spread(signals), self.having(VALUES)
-        labelled = labelled or self.reading.labels is not None
         whole, steps = (rows == rows.round()).all(0), np.diff(rows, axis=0)
         ordered = np.logical_or((steps > 0).all(0), (steps < 0).all(0))
         few_whole, size = whole.mean() <= 0.5, np.abs(rows).max(0)
         edges = {0, len(used) - 1, *(np.flatnonzero(whole) if whole.sum() == 1 else ())}
-        rising = whole & (steps >= 0).all(0) & ((steps > 0).sum(0) > 1)
-        for i in sorted(
-            {*edges, *np.flatnonzero((rising & few_whole) | (ordered & whole))}, reverse=True
-        ):
+        suspects = {*edges, *np.flatnonzero(whole & steps.any(0) & (few_whole | ordered))}
+        for i in sorted(suspects, reverse=True):
             if used[i] in self.kept or len(rows) < 4:
                 continue
-            distinct = np.unique(rows[:, i])
-            gaps = np.diff(distinct)
-            numbered = np.ptp(distinct) < 2 * len(distinct) or (len(gaps) > 1 and not np.ptp(gaps))
-            classes = whole[i] and len(distinct) > 1 and repeats(rows[:, i])
-            if classes and not labelled and (few_whole or (table and numbered and len(gaps) < 100)):
+            share = len(distinct := np.unique(rows[:, i])) / len(rows)
+            groups = whole[i] and few_whole and len(distinct) > 2 and (steps[:, i] >= 0).all()
+            wanted = not labelled and self.reading.labels is None and (i in edges or groups)
+            if wanted and whole[i] and _like_classes(rows, i, few_whole, table):
                 others = [self.option("labels", j) for j in self.having(LABELS)]
                 options = "labels", "drop", *(others or ["data.labels=none"])
                 self.ask(used[i], "may hold class numbers", *options)
-            apart = few_whole or np.median(distinct) > 100 * np.delete(size, i).max(initial=0)
             counts = ordered[i] and ordered.mean() <= 0.5 and (whole[i] or (table and i == 0))
-            groups = rising[i] and few_whole and not self.reading.unlabelled
-            keys = i == 0 and whole[i] and apart and len(distinct) > 0.9 * len(rows)
-            if (counts or groups or keys) and (len(rows) >= MIN_ROWS or (steps[:, i] == 1).all()):
+            # Past the first column, keys are told from measurements only in many unnamed rows.
+            unnamed = table and self.names[used[i]] == str(used[i]) and len(rows) >= 30
+            keys = whole[i] and (share > 0.9 if i == 0 else unnamed and share == 1)
+            apart = few_whole or np.median(distinct) > 100 * np.delete(size, i).max(initial=0)
+            ids = counts or (keys and apart) or (groups and not self.reading.unlabelled)
+            if ids and (len(rows) >= MIN_ROWS or (steps[:, i] == 1).all()):
                 self.ask(used[i], "may number the rows, not measure them", "drop", "keep")
 
     def repeat(self, layout: Layout) -> None:

@@ -74,6 +74,18 @@ def test_a_damaged_file_is_named(name, tmp_path):
         read_files(tmp_path / name)
 
 
+@pytest.mark.parametrize("levels", [2, 5, 256])
+def test_whole_numbers_that_are_all_alike_are_values(levels, tmp_path):
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).integers(levels, size=(300, 10)))
+    assert read_files(tmp_path / "x.npy").summary() == "300 rows of 10 values, no labels"
+
+
+def test_a_gap_is_named_by_its_column_in_the_file(tmp_path):
+    np.save(tmp_path / "x.npy", ROWS * [np.nan, 1, 1, np.nan, 1])
+    with pytest.raises(InputError, match="row 0, column 3 holds NaN"):
+        read_files(tmp_path / "x.npy", Reading(drop=0))
+
+
 def test_scattered_rows_come_back_in_the_order_asked(tmp_path, monkeypatch):
     monkeypatch.setattr(disk, "WINDOW_BYTES", 80)
     np.save(tmp_path / "x.npy", ROWS)
@@ -136,6 +148,7 @@ def test_band_numbers_are_not_labels(bands, tmp_path):
         ({"x": X, "band_labels": list("abcdefghi")}, "data.labels=none"),
         ({"x": X, "y": X[:, 0]}, "data.labels=none"),
         ({"x": np.c_[X, CLASSES]}, "data.labels=9"),
+        ({"x": np.c_[(X * 256).astype(int), CLASSES]}, "data.labels=9"),
         ({"x": np.c_[np.arange(12), X]}, "data.drop=0"),
         ({"x": np.ones((4, 4, 7))}, "data.samples=spectra"),
     ],

@@ -112,6 +112,7 @@ DOUBTFUL = {
     "counter": (table(range(40), X, NAMES), {"drop": 0}),
     "groups": (table(X, np.arange(40) // 10, NAMES), {"drop": 3}),
     "keys": (table(np.arange(40) * 7919 % 9973, X, NAMES), {"drop": 0}),
+    "keys further in": (table(X, np.arange(40) * 7919 % 9973, NAMES), {"drop": 3}),
     "seconds": (table(np.arange(40) / 8, X, header="t,a,b,c"), {"drop": "t"}),
     "dates": (table(["2024-01-01", "2024-01-02"] * 20, X), {"drop": 0}),
     "file names": (table([f"f{i}.wav" for i in range(40)], X), {"drop": 0}),
