@@ -96,9 +96,8 @@ def _find_labels(others: dict[str, Any], counts: list[tuple[int, ...]]) -> str |
     named = list(filter(_LABEL_NAME.search, others))
     found = {key: _classes(others[key], counts) for key in vectors + named}
     named = [key for key in named if key in vectors or found[key] is not None]
-    alike = [
-        k for k in vectors if (v := found[k]) is not None and (repeats(v) or v.dtype.kind == "U")
-    ]
+    usable = {key: labels for key in vectors if (labels := found[key]) is not None}
+    alike = [key for key, labels in usable.items() if repeats(labels) or labels.dtype.kind == "U"]
     if not named + alike:
         return None
     if (labels := found[name := _choose(others, named or alike, None, "labels")]) is None:
@@ -106,9 +105,8 @@ def _find_labels(others: dict[str, Any], counts: list[tuple[int, ...]]) -> str |
     # What is left in doubt may be the bands' names, or a mask of them, and would turn the matrix.
     classes, along = np.unique(labels), (len(labels),)
     numbered = labels.dtype.kind == "U" or 2 < len(classes) >= classes[-1]
-    if len(classes) > 1 and repeats(labels) and (named or numbered or along == max(counts)):
-        return name
-    if name.lower() in LABEL_NAMES and along == counts[0]:
+    recur = len(classes) > 1 and repeats(labels) and (named or numbered or along == max(counts))
+    if recur or (name.lower() in LABEL_NAMES and along == counts[0]):
         return name
     raise InputError(f"{name} may not hold classes: pass data.labels={name} or data.labels=none")
 
@@ -142,14 +140,15 @@ def read_array(
         if reading.samples is not None:
             ways = {reading.samples: ways[checks.choice(reading.samples, "data.samples", ways)]}
         counts, labels, source = [count for count, _ in ways.values()], None, reading.label_file
-        if not source and isinstance(reading.labels, str) and not reading.unlabelled:
+        if source:
+            labels = read_labels(source, counts)
+        elif isinstance(reading.labels, str) and not reading.unlabelled:
             source = _choose(others, [], reading.labels, "labels")
         elif reading.labels is None and width is None:
             source = _find_labels(others, counts)
-        if reading.label_file:
-            labels = read_labels(reading.label_file, counts)
-        elif source:
+        if source and labels is None:
             labels = _given_classes(source, others.pop(source), counts)
+
         if labels is not None:
             ways = {k: way for k, way in ways.items() if math.prod(way[0]) == len(labels)}
         if width is not None:

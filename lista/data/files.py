@@ -79,6 +79,10 @@ def _read(
     walked = ["exclude"] * (zipped or path.is_dir()) + ["encoding"] * zipped
     reading.allow(f"this kind of {'folder' if path.is_dir() else 'file'}", *OPTIONS[kind], *walked)
     checks.choice(reading.incomplete or "refuse", "data.incomplete", ("drop", "refuse"))
+    try:
+        "text".encode(reading.encoding)
+    except LookupError:
+        raise InputError(f"data.encoding={reading.encoding} is not a text encoding") from None
     if reading.pixel_scale is not None:
         checks.number(reading.pixel_scale, "data.pixel_scale")
     model = Layout(**layout or {})

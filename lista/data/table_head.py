@@ -65,14 +65,13 @@ def _delimiter(lines: list[str]) -> str:
     return next(iter(widths))
 
 
-def _is_axis(first: list[str], body: list[tuple[str, ...]]) -> bool:
+def _is_axis(rows: list[list[str]]) -> bool:
     """Whether the first row's numbers run like wavelengths or times, unlike the rows below."""
     with suppress(ValueError):
-        top = np.char.replace(first, ",", ".").astype(float)
-        rows = [[c.replace(",", ".") if is_number(c) else "nan" for c in row] for row in body]
-        below = np.array(rows, float)
+        cells = [[c.replace(",", ".") if is_number(c) else "nan" for c in row] for row in rows]
+        top, *below = np.array(cells, float)
         low, high = np.fmin.reduce(below), np.fmax.reduce(below)
-        outside = (np.maximum(low - top, top - high) > high - low).mean() * (len(body) > 3)
+        outside = (np.maximum(low - top, top - high) > high - low).mean() * (len(below) > 3)
         # Nearly all steps go one way: the wavelengths of two detectors may overlap.
         runs = np.abs(np.sign(np.diff([top, *below])).mean(1)) > 0.9
         regular = len(top) > 9 or (len(top) > 3 and np.allclose(np.diff(top, 2), 0))
@@ -92,8 +91,8 @@ def _is_header(rows: list[list[str]], lenient: bool) -> bool | None:
         return None if first[0] else True  # as pandas writes it, over its index
     if not all(map(is_number, top)):
         return None
-    body = list(zip(*(below[i] for i in numeric if first[i] not in MISSING), strict=True))
-    return None if not lenient and len(top) > 1 and _is_axis(top, body) else False
+    body = [[row[i] for i in numeric if first[i] not in MISSING] for row in rows]
+    return None if not lenient and len(top) > 1 and _is_axis(body) else False
 
 
 def read_head(file: IO[str], reading: Reading, layout: Layout | None) -> Head:

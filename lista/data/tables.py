@@ -215,9 +215,6 @@ def read_table(
     tags = []
     try:
         file = path.open(encoding=reading.encoding)
-    except LookupError:
-        raise InputError(f"data.encoding={reading.encoding} is not a text encoding") from None
-    try:
         with file, warnings.catch_warnings(action="error", category=ParserWarning):
             warnings.simplefilter("ignore", DtypeWarning)  # mixed columns are checked cell by cell
             head = read_head(file, reading, layout)

@@ -117,6 +117,18 @@ def test_a_damaged_or_misplaced_image_is_named(folder):
         read_files(folder)
 
 
+def test_an_unknown_encoding_of_names_is_refused(folder):
+    with pytest.raises(InputError, match="data.encoding=nothing is not a text encoding"):
+        read_files(zipped(folder), Reading(encoding="nothing"))
+
+
+@pytest.mark.parametrize("name", ["a.png", "shares.npy"])
+def test_pixels_come_in_the_order_of_training(name, tmp_path):
+    FORMS[name](tmp_path / name)
+    found = read_files(tmp_path / name, layout={"image_size": [24, 16], "column_major": True})
+    np.testing.assert_allclose(found.signals[:][0], PIXELS.ravel("F") / 255, 1e-6)
+
+
 def test_limits(folder, monkeypatch):
     monkeypatch.setattr(archives, "MAX_TOTAL_BYTES", 100)
     with pytest.raises(InputError, match="the limit is 100"):
