@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -27,19 +27,18 @@ def _variables(path: Path) -> Iterator[dict[str, Any]]:
     from lista.data import matlab
 
     try:
-        with ExitStack() as stack:
-            if path.suffix.lower() == ".npy":
-                yield {path.stem: np.lib.format.open_memmap(path, "r")}
-            elif path.suffix.lower() == ".npz":
-                open_zip(path).close()
-                file = stack.enter_context(np.load(path, allow_pickle=False))
+        if path.suffix.lower() == ".npy":
+            yield {path.stem: np.lib.format.open_memmap(path, "r")}
+        elif path.suffix.lower() == ".npz":
+            with open_zip(path), np.load(path, allow_pickle=False) as file:
                 if {"indptr", "indices"} <= set(file):
                     raise InputError("it holds a sparse matrix; save it dense")
                 yield dict(file)
-            elif h5py.is_hdf5(path):
-                yield dict(matlab.hdf5_variables(stack.enter_context(h5py.File(path, "r"))))
-            else:
-                yield dict(matlab.old_variables(path))
+        elif h5py.is_hdf5(path):
+            with h5py.File(path, "r") as file:
+                yield dict(matlab.hdf5_variables(file))
+        else:
+            yield dict(matlab.old_variables(path))
     except Exception as error:  # the readers raise many kinds
         if isinstance(error, InputError) or (isinstance(error, OSError) and error.errno):
             raise
@@ -97,9 +96,8 @@ def _find_labels(others: dict[str, Any], counts: list[tuple[int, ...]]) -> str |
     named = list(filter(_LABEL_NAME.search, others))
     found = {key: _classes(others[key], counts) for key in vectors + named}
     named = [key for key in named if key in vectors or found[key] is not None]
-    alike = [
-        k for k in vectors if (v := found[k]) is not None and (repeats(v) or v.dtype.kind == "U")
-    ]
+    usable = {key: labels for key in vectors if (labels := found[key]) is not None}
+    alike = [key for key, labels in usable.items() if repeats(labels) or labels.dtype.kind == "U"]
     if not named + alike:
         return None
     if (labels := found[name := _choose(others, named or alike, None, "labels")]) is None:
@@ -107,17 +105,10 @@ def _find_labels(others: dict[str, Any], counts: list[tuple[int, ...]]) -> str |
     # What is left in doubt may be the bands' names, or a mask of them, and would turn the matrix.
     classes, along = np.unique(labels), (len(labels),)
     numbered = labels.dtype.kind == "U" or 2 < len(classes) >= classes[-1]
-    if len(classes) > 1 and repeats(labels) and (named or numbered or along == max(counts)):
-        return name
-    if name.lower() in LABEL_NAMES and along == counts[0]:
+    recur = len(classes) > 1 and repeats(labels) and (named or numbered or along == max(counts))
+    if recur or (name.lower() in LABEL_NAMES and along == counts[0]):
         return name
     raise InputError(f"{name} may not hold classes: pass data.labels={name} or data.labels=none")
-
-
-def _readings(shape: tuple[int, ...]) -> dict[str, tuple[tuple[int, ...], tuple[int, ...]]]:
-    """For each value of data.samples, the shape that the samples form and the shape of one."""
-    found = {"rows": (shape[:1], shape[1:]), "columns": (shape[-1:], shape[:-1])}
-    return found | ({"spectra": (shape[:2], shape[2:])} if len(shape) == 3 else {})
 
 
 def read_array(
@@ -142,7 +133,10 @@ def read_array(
         if stored.dtype.kind not in "fiub":
             raise InputError(f"{name} must hold real numbers, not {stored.dtype}")
 
-        ways = _readings(shape)
+        # For each value of data.samples, the shape that the samples form and the shape of one.
+        ways = {"rows": (shape[:1], shape[1:]), "columns": (shape[-1:], shape[:-1])}
+        if len(shape) == 3:
+            ways["spectra"] = shape[:2], shape[2:]
         if reading.samples is not None:
             ways = {reading.samples: ways[checks.choice(reading.samples, "data.samples", ways)]}
         counts, labels, source = [count for count, _ in ways.values()], None, reading.label_file
@@ -171,10 +165,9 @@ def read_array(
         count, sample = ways[samples := usual if usual in ways else next(iter(ways))]
 
         def part(rows: slice) -> np.ndarray:
-            if samples != "columns":
-                return stored[(rows,)].reshape(-1, math.prod(sample))
-            values = stored[(*[slice(None)] * len(sample), rows)]
-            return np.moveaxis(values, -1, 0).reshape(-1, math.prod(sample))
+            if samples == "columns":
+                return np.moveaxis(stored[..., rows], -1, 0).reshape(-1, math.prod(sample))
+            return stored[rows, ...].reshape(-1, math.prod(sample))
 
         if isinstance(stored, np.memmap) and samples == "rows":
             signals = mapped_rows(stored)
@@ -187,7 +180,6 @@ def read_array(
         found["column_major"] = matlab
     hint = "; data.samples=spectra reads a cube" * (len(sample) == 2 and reading.samples is None)
     notes = [f"{name} {shape}: samples of {'x'.join(map(str, sample))}, as {samples}{hint}"]
-    notes += [f"{source}: labels"] * bool(source) + [f"{', '.join(others)}: not used"] * bool(
-        others
-    )
+    notes += [f"{source}: labels"] if source else []
+    notes += [f"{', '.join(others)}: not used"] if others else []
     return Dataset(signals, labels, layout=found, notes=notes)
