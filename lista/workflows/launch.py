@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import logging
 import os
 import signal
 import sys
@@ -31,7 +32,10 @@ def launch(command: str, words: list[str]) -> None:
 
     def task(config: DictConfig) -> None:
         try:
-            _run(command, config)
+            from tqdm.contrib.logging import logging_redirect_tqdm
+
+            with logging_redirect_tqdm([logging.getLogger("lista")]):  # off a progress bar's line
+                _run(command, config)
         except (InputError, OSError, MemoryError, OmegaConfBaseException) as error:
             if os.getpid() != launcher:  # a Hydra plugin's worker
                 raise

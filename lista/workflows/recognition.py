@@ -130,9 +130,12 @@ def score(classifier: SRC, test: Labelled) -> tuple[dict[str, float], np.ndarray
         metrics["teacher_share"] = float(classifier.answered_by_teacher(test.rows).mean())
     for name, model in models.items():
         model.recognize(test.rows[:1])
-        start = time.perf_counter()
-        found = model.recognize(test.rows)
-        metrics[f"queries_per_second_{name}"] = len(test.rows) / (time.perf_counter() - start)
+        seconds: list[float] = []
+        while sum(seconds) < 0.1:  # one pause would swamp a short timing
+            start = time.perf_counter()
+            found = model.recognize(test.rows)
+            seconds.append(time.perf_counter() - start)
+        metrics[f"queries_per_second_{name}"] = len(test.rows) / min(seconds)
         metrics[f"accuracy_{name}"] = float((found.labels == test.labels).mean())
     metrics["rejected_share"] = float(1 - found.accepted.mean())
     return metrics, found.labels
