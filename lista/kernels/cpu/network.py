@@ -8,7 +8,7 @@ from lista.kernels.cpu.coordinate_descent import coordinate_descent
 from lista.kernels.cpu.jit import inlined, kernel, routine
 from lista.kernels.cpu.matmul import TILE_VECTORS, multiply_unpacked
 from lista.kernels.cpu.simd import LANES32, fma, load, load_part, store
-from lista.kernels.cpu.sparse_product import is_quicker, multiply_sparse
+from lista.kernels.cpu.sparse_product import STRIP, is_quicker, multiply_sparse
 from lista.kernels.layers import TRUSTED
 
 LINEAR, MIX, SELECT, DESCEND = range(4)
@@ -157,7 +157,8 @@ def run_network(
     _fill_table(table, layout, vectors)
     fill(table[-1], width, 0.0)
     room, loaded, side = np.empty((height, 4)), (-1, -1), 1
-    places = np.empty((height, width + 1), np.int64)
+    places, factors = np.empty((height, width + 1), np.int32), scratch(height, width, np.float32)
+    sparse_room = places, factors, scratch(width, np.int64(STRIP), np.float32)
     for step in program:
         if step.operation == DESCEND:
             side = max(side, step.width)
@@ -171,7 +172,7 @@ def run_network(
                 matrix = matrices[step.matrix[0]][step.matrix[1]]
                 out, left = values[step.outputs[0]], values[step.inputs[0]]
                 if is_quicker(left, matrix, rows):
-                    multiply_sparse(out, left, matrix, rows, places)
+                    multiply_sparse(out, left, matrix, rows, sparse_room)
                 else:
                     multiply_unpacked(out, left, matrix, rows, panel)
             elif step.operation == MIX:
