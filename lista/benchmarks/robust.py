@@ -30,11 +30,13 @@ def robust(setting: Setting) -> Iterator[Table]:
         unit(dataset.signals[~held_out]),
         [f.read() for f in photographs(setting, "val")],
     )
-    fit, untrained = (
-        once(lista.SRC("learned", robust=True, steps=steps, device=str(setting.device)).fit, *train)
+    learned, untrained = (
+        lista.SRC("learned", robust=True, steps=steps, device=str(setting.device))
+        .fit(*train)
+        .with_network_alone()
         for steps in (None, 0)
     )
-    learned, exact, exact_seconds = fit.result, fit.result.with_exact_coder(), []
+    exact, exact_seconds = learned.with_exact_coder(), []
 
     def damaged(kind: str, level: int, draw: int) -> np.ndarray:
         generator = np.random.default_rng([draw, level])
@@ -45,7 +47,7 @@ def robust(setting: Setting) -> Iterator[Table]:
     rows = []
     for kind, level in ((name, level) for name in PAPER for level in PAPER[name]):
         draws = [damaged(kind, level, draw) for draw in DRAWS[: None if level else 1]]
-        ours, plain = ([m.score(x, truth) for x in draws] for m in (learned, untrained.result))
+        ours, plain = ([m.score(x, truth) for x in draws] for m in (learned, untrained))
         seconds, converged = once(exact.score, draws[0], truth)
         exact_seconds.append(seconds / len(test))
         crc = peers.crc(draws[0].reshape(len(test), -1), atoms, train[1])
@@ -57,8 +59,7 @@ def robust(setting: Setting) -> Iterator[Table]:
     pair = (torch.tensor(p, device=setting.device) for p in (unit(queries.reshape(128, -1)), atoms))
     peer = best(peers.plain_robust_admm, *pair, PLAIN_STEPS).seconds / len(queries)
     times = {
-        f"`learned` (`fit` takes {fit.seconds:.0f} s)": best(learned.predict, queries).seconds
-        / 128,
+        "`learned`, its network alone": best(learned.predict, queries).seconds / 128,
         "`exact`, mean over the levels": float(np.mean(exact_seconds)),
         f"{PLAIN_STEPS} plain batched ADMM steps": peer,
     }

@@ -10,6 +10,7 @@ from lista.kernels.cpu.simd import LANES32, fma, load, store
 STRIP = 4 * LANES32
 SCAN_COST, ENTRY_COST = 64, 3  # in multiply-adds of the dense product
 COPY_FROM = 3  # uses of each row of the matrix, on average, that repay copying it
+PAGE = 1024  # entries; shorter rows share pages, and gain nothing from a copy
 
 
 @inlined
@@ -67,7 +68,7 @@ def multiply_sparse(
     # Strip by strip, so that `right` stays in cache. The last one overlaps, to end in bounds.
     for start in range(0, columns, STRIP):
         j = min(start, columns - STRIP)
-        if total < COPY_FROM * depth:
+        if total < COPY_FROM * depth or columns < PAGE:
             _sum_strip(out, j, right, j, rows, places, factors)
             continue
         # A copy is aligned, and on far fewer pages.
