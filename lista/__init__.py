@@ -4,40 +4,40 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from lista.atoms import clear_cache as clear_cache
-    from lista.classifier.src import SRC as SRC
-    from lista.classifier.src import Recognition as Recognition
-    from lista.classifier.src import load_classifier as load_classifier
+    from lista._core.errors import ConvergenceWarning as ConvergenceWarning
+    from lista._core.errors import InputError as InputError
+    from lista._core.errors import ZeroCodesWarning as ZeroCodesWarning
     from lista.data.folders import load_images as load_images
-    from lista.dictionary import learn_dictionary as learn_dictionary
     from lista.encoders import Encoder as Encoder
     from lista.encoders import load_encoder as load_encoder
-    from lista.errors import ConvergenceWarning as ConvergenceWarning
-    from lista.errors import InputError as InputError
-    from lista.errors import ZeroCodesWarning as ZeroCodesWarning
+    from lista.estimators.sparse_coder import SparseCoder as SparseCoder
+    from lista.estimators.src.classifier import SRC as SRC
+    from lista.estimators.src.classifier import Recognition as Recognition
+    from lista.estimators.src.classifier import load_classifier as load_classifier
+    from lista.problem.dictionary import clear_cache as clear_cache
     from lista.solvers.driver import solve as solve
     from lista.solvers.solution import Solution as Solution
+    from lista.training.dictionary import learn_dictionary as learn_dictionary
     from lista.training.train import train_encoder as train_encoder
-    from lista.transformer import SparseCoder as SparseCoder
 
 __version__ = "0.2.0"
 
 # Names load on first use, so that `lista --help` need not import torch.
 _HOMES = {
-    "ConvergenceWarning": "errors",
-    "InputError": "errors",
+    "ConvergenceWarning": "_core.errors",
+    "InputError": "_core.errors",
     "Solution": "solvers.solution",
-    "ZeroCodesWarning": "errors",
-    "clear_cache": "atoms",
-    "learn_dictionary": "dictionary",
+    "ZeroCodesWarning": "_core.errors",
+    "clear_cache": "problem.dictionary",
+    "learn_dictionary": "training.dictionary",
     "Encoder": "encoders",
     "load_encoder": "encoders",
     "train_encoder": "training.train",
-    "SRC": "classifier.src",
-    "Recognition": "classifier.src",
-    "load_classifier": "classifier.src",
+    "SRC": "estimators.src.classifier",
+    "Recognition": "estimators.src.classifier",
+    "load_classifier": "estimators.src.classifier",
     "load_images": "data.folders",
-    "SparseCoder": "transformer",
+    "SparseCoder": "estimators.sparse_coder",
     "solve": "solvers.driver",
 }
 __all__ = list(_HOMES)

@@ -1,10 +1,10 @@
-"""`lista benchmark`, from a clone."""
+"""Measure speed and accuracy beside other libraries."""
 
 import sys
 from pathlib import Path
 
 if __name__ == "__main__":
     sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-    from lista.cli import main
+    from scripts.benchmarks.main import main
 
-    main(["benchmark", *sys.argv[1:]])
+    main(sys.argv[1:])

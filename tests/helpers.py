@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from lista.benchmarks.peers import textbook_gap as textbook_gap
-from lista.benchmarks.workloads import gaussian as gaussian
-from lista.benchmarks.workloads import unit
+from scripts.benchmarks.peers import textbook_gap as textbook_gap
+from scripts.benchmarks.workloads import gaussian as gaussian
+from scripts.benchmarks.workloads import unit
 
 ROOT = Path(__file__).resolve().parents[1]
 

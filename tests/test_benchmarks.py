@@ -4,9 +4,9 @@ import torch
 from scipy.optimize import linprog
 
 import lista
-from lista.benchmarks import peers
-from lista.benchmarks.sections import SECTIONS
-from lista.cli import main
+from scripts.benchmarks import peers
+from scripts.benchmarks.main import main
+from scripts.benchmarks.sections import SECTIONS
 from tests.helpers import ROOT, faces, gaussian, unit
 
 
@@ -33,12 +33,12 @@ def test_the_crc_baseline_classifies():
 
 def test_a_page_keeps_its_text_and_gets_fresh_tables(here):
     (here / "page.md").write_text("Before\n<!-- hardware -->\nstale\n<!-- /hardware -->\nAfter\n")
-    main(["benchmark", "only=[hardware]", "page=page.md", "device=cpu"])
+    main(["only=[hardware]", "page=page.md", "device=cpu"])
     text = (here / "page.md").read_text("utf-8")
     assert text.startswith("Before") and text.endswith("After\n")
     assert "| Processor |" in text and "stale" not in text
     with pytest.raises(SystemExit, match="it needs yale=PATH"):
-        main(["benchmark", "only=[robust]"])
+        main(["only=[robust]"])
 
 
 def test_the_manual_names_every_section():

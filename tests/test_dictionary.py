@@ -4,7 +4,7 @@ from sklearn.decomposition import MiniBatchDictionaryLearning
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import lista
-from lista.benchmarks.workloads import planted
+from scripts.benchmarks.workloads import planted
 from tests.helpers import gaussian
 
 

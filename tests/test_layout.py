@@ -6,21 +6,17 @@ from lista.encoders import ARCHITECTURES
 from tests.helpers import ROOT, python
 
 LAYERS = [
-    {"errors", "progress", "atomic", "checkpoints", "distributed"},
-    {"kernels"},
-    {"checks", "storage", "memory"},
-    {"sampling", "atoms"},
-    {"data", "outliers"},
-    {"problem"},
-    {"solvers"},
-    {"encoders", "dictionary"},
-    {"training", "transformer"},
-    {"classifier"},
-    {"benchmarks"},
-    {"workflows"},
-    {"cli"},
+    "_core",
+    "kernels",
+    "problem",
+    "solvers",
+    "encoders",
+    "training",
+    "estimators",
+    "data",
+    "cli",
 ]
-LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
+LEVEL = {name: level for level, name in enumerate(LAYERS)}
 
 
 def imported(file):
@@ -37,7 +33,7 @@ def test_imports_go_one_way():
         if (home := file.relative_to(ROOT).parts[1].removesuffix(".py")) == "__init__":
             continue
         for package, *inner in imported(file):
-            assert package not in ("hydra", "omegaconf") or home == "workflows", file
+            assert package not in ("hydra", "omegaconf") or home == "cli", file
             if package == "lista" and inner and inner[0] != home:
                 assert LEVEL[inner[0]] < LEVEL[home], f"{file} imports {inner[0]}"
 
@@ -48,5 +44,5 @@ def test_every_encoder_has_a_config():
 
 
 def test_help_and_config_errors_load_nothing_slow():
-    program = "import sys, lista.cli, lista.workflows.launch; print('torch' in sys.modules)"
+    program = "import sys, lista.cli, lista.cli.launch; print('torch' in sys.modules)"
     assert python("-c", program).strip() == "False"

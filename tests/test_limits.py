@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import lista
-from lista import memory
+from lista._core import memory
 from lista.encoders import ARCHITECTURES
 from tests.helpers import gaussian, python
 

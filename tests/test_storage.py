@@ -8,7 +8,7 @@ import safetensors.torch
 import torch
 
 import lista
-from lista import storage
+from lista._core import storage
 from lista.encoders import ARCHITECTURES
 
 FORMATS = Path(__file__).with_name("formats")

@@ -3,7 +3,7 @@
 import zipfile
 from pathlib import Path
 
-from lista.errors import InputError
+from lista._core.errors import InputError
 
 MAX_MEMBERS = 1_000_000
 MAX_MEMBER_BYTES = 2**31

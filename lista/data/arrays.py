@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from lista import checks
+from lista._core import checks
+from lista._core.chunks import chunks
+from lista._core.errors import InputError
+from lista._core.images import Layout
 from lista.data.archives import open_zip
 from lista.data.columns import LABEL_NAMES, as_classes, repeats
-from lista.data.dataset import Dataset, Layout, Reading
-from lista.data.disk import chunks, mapped_rows, spool
-from lista.errors import InputError
+from lista.data.dataset import Dataset, Reading
+from lista.data.disk import mapped_rows, spool
 
 EXTENSIONS = {".npy", ".npz", ".mat"}
 _LABEL_NAME = re.compile(r"(^|[._])(y|gt|gnd|targets?|class(es)?|category)($|_)|labels?$", re.I)

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from lista.data.dataset import Dataset, Layout
+from lista._core.errors import InputError
+from lista._core.images import Layout
+from lista.data.dataset import Dataset
 from lista.data.images import ImageFile
-from lista.errors import InputError
 
 TORCHVISION_SETS = {"mnist": "MNIST", "fashion_mnist": "FashionMNIST"}
 

@@ -6,8 +6,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from lista.data.dataset import Dataset, Layout, Reading
-from lista.errors import InputError
+from lista._core.errors import InputError
+from lista._core.images import Layout
+from lista.data.dataset import Dataset, Reading
 
 VALUES, LABELS = "values", "labels"
 LABEL_NAMES = {"label", "labels", "class", "target", "gnd", "category"}

@@ -1,26 +1,14 @@
 """What a reader is asked for, and what it returns."""
 
 from dataclasses import dataclass, field
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 
-from lista.errors import InputError
+from lista._core.errors import InputError
+from lista._core.images import Layout
 
 LABEL_FILES = (".npy", ".npz", ".mat")
-
-
-class Layout(TypedDict, total=False):
-    """How files became rows. A model keeps it, so that later files are read the same way."""
-
-    image_size: list[int]  # height and width
-    column_major: bool  # pixels run down the columns, as MATLAB stores them
-    pixel_scale: float | None  # the value of white; None if the rows did not show it
-    patch_size: int
-    columns: list[str]  # the header of a table's values
-    n_columns: int  # of the table or matrix
-    left_out: list[int]  # those of its columns that were not values
-    reading: dict[str, Any]  # the file's kind, and the options to repeat on others of that kind
 
 
 @dataclass

@@ -2,21 +2,16 @@
 
 import mmap
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from lista.checks import LazyRows
+from lista._core.chunks import chunks
+from lista._core.conversion import LazyRows
 
-CHUNK_ENTRIES = 2**20
 WINDOW_BYTES = 2**25
-
-
-def chunks(n_rows: int, width: int) -> Iterator[slice]:
-    height = max(1, CHUNK_ENTRIES // width)
-    return (slice(start, min(start + height, n_rows)) for start in range(0, n_rows, height))
 
 
 def mapped_rows(array: np.ndarray) -> LazyRows:

@@ -5,14 +5,17 @@ from pathlib import Path
 
 import numpy as np
 
-from lista import checks
-from lista.atomic import PathLike
+from lista._core import checks
+from lista._core.atomic import PathLike
+from lista._core.chunks import chunks
+from lista._core.conversion import LazyRows
+from lista._core.errors import InputError
+from lista._core.images import Layout
 from lista.data import arrays, images, pixels, tables
 from lista.data.columns import LABELS, VALUES, Columns, as_classes
-from lista.data.dataset import Dataset, Layout, Reading, printable
-from lista.data.disk import chunks, transposed
+from lista.data.dataset import Dataset, Reading, printable
+from lista.data.disk import transposed
 from lista.data.folders import read_images
-from lista.errors import InputError
 
 _MATRIX = "labels", "drop", "keep", "incomplete", "samples", "image_size", "pixel_scale"
 OPTIONS = {
@@ -151,7 +154,7 @@ def _pick_columns(
         if dataset.labels is None:
             raise InputError(f"data.labels={reading.labels} must hold class numbers or be one-hot")
     if len(used) < len(names):
-        dataset.signals = checks.LazyRows(lambda rows: signals[rows][:, used], len(signals))
+        dataset.signals = LazyRows(lambda rows: signals[rows][:, used], len(signals))
         dataset.layout.pop("image_size", None)
         columns.record(dataset, noun)
     if width is None and "image_size" not in dataset.layout:
@@ -161,7 +164,7 @@ def _pick_columns(
 def _complete_rows(dataset: Dataset, reading: Reading, unused: np.ndarray | bool = False) -> None:
     """Refuse or leave out the rows that are not finite, outside the `unused` columns."""
     signals = dataset.signals
-    finite = checks.LazyRows(lambda rows: np.isfinite(signals[rows]) | unused, len(signals))
+    finite = LazyRows(lambda rows: np.isfinite(signals[rows]) | unused, len(signals))
     complete = np.concatenate([finite[rows].all(1) for rows in chunks(*signals.shape)])
     if complete.all():
         return
@@ -171,7 +174,7 @@ def _complete_rows(dataset: Dataset, reading: Reading, unused: np.ndarray | bool
             f"row {lost[0]}, column {finite[lost[:1]].argmin()} holds NaN or infinity: leave out "
             "columns with data.drop=, or rows, if some are complete, with data.incomplete=drop"
         )
-    dataset.signals = checks.LazyRows(lambda rows: signals[kept[rows]], len(kept))
+    dataset.signals = LazyRows(lambda rows: signals[kept[rows]], len(kept))
     dataset.labels = None if dataset.labels is None else dataset.labels[kept]
     dataset.names = [dataset.names[row] if dataset.names else str(row) for row in kept]
     listed = ", ".join(map(str, lost[:8])) + ", ..." * (len(lost) > 8)

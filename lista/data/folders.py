@@ -11,15 +11,16 @@ from unicodedata import normalize
 
 import numpy as np
 
-from lista import checks
-from lista.atomic import PathLike
+from lista._core import checks
+from lista._core.atomic import PathLike
+from lista._core.errors import InputError
+from lista._core.images import Layout
 from lista.data import images
 from lista.data.archives import open_zip
-from lista.data.dataset import Dataset, Layout, Reading
+from lista.data.dataset import Dataset, Reading
 from lista.data.disk import spool
 from lista.data.images import ImageFile
 from lista.data.patches import tiled_patches
-from lista.errors import InputError
 
 DEFAULT_PIXELS = 1024  # images are shrunk to about this many, unless a size is given
 MAX_ROW_PIXELS = 2**20

@@ -11,7 +11,8 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from lista.errors import InputError
+from lista._core.errors import InputError
+from lista._core.images import resize
 
 _NAMED = re.compile(r"\.(p[gpn]m|png|jpe?g|tiff?|bmp|webp|gif)$", re.I)
 FORMATS = ("PPM", "PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF")
@@ -103,11 +104,3 @@ class ImageFile(NamedTuple):
 
 def on_disk(path: Path, name: str) -> ImageFile:
     return ImageFile(name, functools.partial(path.open, "rb"))  # type: ignore[arg-type]
-
-
-def resize(pixels: np.ndarray, size: Sequence[int]) -> np.ndarray:
-    """To a height and width, each new pixel the mean of those it covers."""
-    if pixels.shape == tuple(size):
-        return pixels
-    image = Image.fromarray(pixels.astype(np.float32))
-    return np.array(image.resize((size[1], size[0]), Image.Resampling.BOX))

@@ -10,8 +10,8 @@ import numpy as np
 import scipy.io
 import scipy.sparse
 
+from lista._core.errors import InputError
 from lista.data.archives import MAX_MEMBER_BYTES, MAX_TOTAL_BYTES
-from lista.errors import InputError
 
 MAX_ENTRIES = MAX_MEMBER_BYTES // 8
 _UNREAD = np.empty(0, object)  # stands for a cell array or an object, so that it is listed

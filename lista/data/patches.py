@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from lista._core.errors import InputError
 from lista.data.images import ImageFile
-from lista.errors import InputError
 
 FLAT = 0.02  # a patch with a smaller deviation, on a scale of 0 to 1, is dropped
 

@@ -4,11 +4,12 @@ import math
 
 import numpy as np
 
-from lista.checks import LazyRows
+from lista._core.conversion import LazyRows
+from lista._core.errors import InputError
+from lista._core.images import Layout
 from lista.data.columns import spread
-from lista.data.dataset import Dataset, Layout, Reading
+from lista.data.dataset import Dataset, Reading
 from lista.data.folders import MAX_ROW_PIXELS, checked_size
-from lista.errors import InputError
 
 
 def _white(rows: LazyRows) -> float | None:

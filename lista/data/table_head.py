@@ -9,10 +9,11 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from lista import checks
+from lista._core import checks
+from lista._core.errors import InputError
+from lista._core.images import Layout
 from lista.data.columns import LABEL_NAMES
-from lista.data.dataset import Layout, Reading
-from lista.errors import InputError
+from lista.data.dataset import Reading
 
 DELIMITERS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space": " "}
 MISSING = ["", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"]

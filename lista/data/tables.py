@@ -14,11 +14,12 @@ from typing import IO, Any
 
 import numpy as np
 
+from lista._core.errors import InputError
+from lista._core.images import Layout
 from lista.data.columns import LABEL_NAMES, LABELS, VALUES, Columns, as_classes, repeats
-from lista.data.dataset import Dataset, Layout, Reading
+from lista.data.dataset import Dataset, Reading
 from lista.data.disk import spool
 from lista.data.table_head import BLANK, MISSING, Head, decimal_mark, is_number, read_head
-from lista.errors import InputError
 
 EXTENSIONS = {".csv", ".tsv", ".tab", ".txt", ".data", ".dat"}
 BLOCK_CHARACTERS = 2**23

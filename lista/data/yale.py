@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from lista._core.errors import InputError
 from lista.data.dataset import Dataset, Reading
 from lista.data.files import read_files
-from lista.errors import InputError
 
 SUBSET_2, SUBSET_3 = 25.5, 52.0  # the light's largest angle in each, in degrees
 

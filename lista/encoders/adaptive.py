@@ -5,13 +5,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lista import checks
+from lista._core import checks
+from lista._core.storage import Tensors
 from lista.encoders.alista import analytic_matrix
 from lista.encoders.base import Encoder, Weights
 from lista.encoders.tied_lista import momentum_weights
 from lista.kernels.layers import Layers, Value
-from lista.problem import Problem
-from lista.storage import Tensors
+from lista.problem.problem import Problem
 
 
 class AdaptiveLISTA(Encoder):

@@ -5,12 +5,12 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from lista import checks
+from lista._core import checks
+from lista._core.storage import Tensors
 from lista.encoders.base import Encoder, Weights, log_thresholds, root_mean_square
 from lista.kernels import warm_start
 from lista.kernels.layers import Layers, Value
-from lista.problem import Problem
-from lista.storage import Tensors
+from lista.problem.problem import Problem
 
 
 class LADMM(Encoder):

@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lista import checks
+from lista._core import checks
+from lista._core.storage import Tensors
 from lista.encoders.base import Encoder, log_thresholds
 from lista.encoders.lista_cp import LISTACP
-from lista.problem import Problem
-from lista.storage import Tensors
+from lista.problem.problem import Problem
 
 
 def analytic_matrix(problem: Problem, ridge: float = 0.0) -> Tensor:

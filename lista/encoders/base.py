@@ -7,21 +7,23 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lista import checks, storage
-from lista.atomic import PathLike
-from lista.atoms import cached_atoms, row_scales
-from lista.checks import ArrayLike
-from lista.data.preprocessing import Preprocessing
+from lista._core import checks, storage
+from lista._core.atomic import PathLike
+from lista._core.conversion import ArrayLike, float_type, to_tensor
+from lista._core.devices import CPU, Device
+from lista._core.errors import InputError
+from lista._core.memory import require_room
+from lista._core.norms import row_scales
+from lista._core.storage import Tensors
 from lista.encoders.definition import DefinedModule, Definition
 from lista.encoders.inference import Network
-from lista.errors import InputError
+from lista.encoders.preprocessing import Preprocessing
 from lista.kernels.cpu.program import Program
 from lista.kernels.layers import Layers, Value, Weight
-from lista.memory import require_room
-from lista.problem import Problem
+from lista.problem.dictionary import cached_atoms
+from lista.problem.problem import Problem
 from lista.solvers.driver import DEFAULT_TOL, slab_height, solve
 from lista.solvers.solution import Solution
-from lista.storage import Tensors
 
 Weights = dict[str, Weight]
 ARCHITECTURES: dict[str, type["Encoder"]] = {}
@@ -111,7 +113,7 @@ class Encoder(DefinedModule):
         atoms = problem.atoms
         if atom_scale != 1:
             ridge = atoms.l2 / atom_scale / atom_scale
-            atoms = cached_atoms(problem.dictionary / atom_scale, ridge, checks.CPU)
+            atoms = cached_atoms(problem.dictionary / atom_scale, ridge, CPU)
         scaled = problem._replace(atoms=atoms, alpha=problem.alpha / atom_scale / signal_scale)
         description = {
             "arch": self.arch,
@@ -171,7 +173,7 @@ class Encoder(DefinedModule):
     def _prepare(self, x: ArrayLike) -> Tensor:
         if not isinstance(x, Tensor):
             rows = checks.as_real(x, "x")
-            x = checks.to_tensor(rows, checks.float_type(rows), next(self.parameters()).device)
+            x = to_tensor(rows, float_type(rows), next(self.parameters()).device)
         elif x.is_complex():
             raise InputError("x holds complex numbers; only real ones are supported")
         elif not x.is_floating_point():
@@ -202,7 +204,7 @@ class Encoder(DefinedModule):
         shapes = {name: tuple(weight.shape) for name, weight in self.derive().items()}
         return self.network.program(self._definition.dictionary.shape[1], shapes)
 
-    def problem(self, device: checks.Device = None) -> Problem:
+    def problem(self, device: Device = None) -> Problem:
         """The lasso whose codes this encoder approximates."""
         atoms = self._definition.dictionary
         return Problem.create(atoms, self.alpha, device=device, **self._lasso_options())

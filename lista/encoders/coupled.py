@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from lista import checks
+from lista._core import checks
+from lista._core.errors import InputError
 from lista.encoders.base import Encoder, Weights
-from lista.errors import InputError
 from lista.kernels.layers import Layers, Value
 
 

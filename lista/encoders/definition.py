@@ -9,10 +9,10 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from lista import storage
-from lista.data.preprocessing import Preprocessing
-from lista.errors import InputError
-from lista.storage import Tensors
+from lista._core import storage
+from lista._core.errors import InputError
+from lista._core.storage import Tensors
+from lista.encoders.preprocessing import Preprocessing
 
 STATE_KEY = "definition"
 

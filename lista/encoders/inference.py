@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from lista._core.storage import Tensors
 from lista.kernels.cpu import jit
 from lista.kernels.cpu.program import Program
 from lista.kernels.dispatch import FusedLayers
 from lista.kernels.layers import Layers
-from lista.storage import Tensors
 
 _PLAIN = (Tensor, torch.nn.Parameter)
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from lista._core.storage import Tensors
 from lista.encoders.base import Encoder, Weights, log_thresholds, root_mean_square
 from lista.kernels.layers import Layers, Value
-from lista.problem import Problem
-from lista.storage import Tensors
+from lista.problem.problem import Problem
 
 
 class LCoD(Encoder):

@@ -4,11 +4,11 @@ import itertools
 
 import torch
 
+from lista._core.storage import Tensors
 from lista.encoders.lista import LISTA
 from lista.encoders.tied_lista import TiedLISTA, momentum_weights
-from lista.problem import Problem
+from lista.problem.problem import Problem
 from lista.solvers.fista import momenta
-from lista.storage import Tensors
 
 
 class LFISTA(LISTA):

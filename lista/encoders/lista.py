@@ -5,11 +5,11 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from lista._core.storage import Tensors
 from lista.encoders.base import Encoder, Weights, log_thresholds, root_mean_square
 from lista.encoders.tied_lista import TiedLISTA, extrapolated
 from lista.kernels.layers import Layers, Term, Value
-from lista.problem import Problem
-from lista.storage import Tensors
+from lista.problem.problem import Problem
 
 FACTORED_FROM = 3  # atoms for each of their dimensions; with fewer, skipping zeros in z is quicker
 

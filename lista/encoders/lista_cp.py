@@ -4,12 +4,12 @@ from typing import Any, ClassVar
 
 import torch
 
-from lista import checks
+from lista._core import checks
+from lista._core.storage import Tensors
 from lista.encoders.base import log_thresholds, root_mean_square
 from lista.encoders.coupled import CoupledEncoder
 from lista.encoders.tied_lista import first_thresholds, preconditioned_candidates, spectral_gains
-from lista.problem import Problem
-from lista.storage import Tensors
+from lista.problem.problem import Problem
 
 
 class LISTACP(CoupledEncoder):

@@ -1,9 +1,9 @@
 """LISTA with a low-rank lateral matrix (Gregor & LeCun 2010)."""
 
-from lista import checks
+from lista._core import checks
+from lista._core.storage import Tensors
 from lista.encoders.lista import LISTA
-from lista.problem import Problem
-from lista.storage import Tensors
+from lista.problem.problem import Problem
 
 
 class LowRankLISTA(LISTA):

@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lista import checks
+from lista._core import checks
+from lista._core.errors import InputError
+from lista._core.storage import Tensors
 from lista.encoders.lista import LISTA
-from lista.errors import InputError
-from lista.problem import Problem
-from lista.storage import Tensors
+from lista.problem.problem import Problem
 
 
 class PrunedLISTA(LISTA):

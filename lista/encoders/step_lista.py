@@ -2,10 +2,10 @@
 
 import torch
 
+from lista._core.storage import Tensors
 from lista.encoders.base import log_thresholds
 from lista.encoders.coupled import CoupledEncoder
-from lista.problem import Problem
-from lista.storage import Tensors
+from lista.problem.problem import Problem
 
 
 class StepLISTA(CoupledEncoder):

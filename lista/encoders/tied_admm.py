@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from lista._core.storage import Tensors
 from lista.encoders.admm import LADMM
 from lista.encoders.base import Weights
 from lista.kernels.layers import Layers, Term, Value
-from lista.problem import Problem
-from lista.storage import Tensors
+from lista.problem.problem import Problem
 
 
 class TiedADMM(LADMM):

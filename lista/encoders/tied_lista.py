@@ -5,12 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lista import checks
+from lista._core import checks
+from lista._core.storage import Tensors
 from lista.encoders.base import Encoder, Weights, log_thresholds
 from lista.kernels import warm_start
 from lista.kernels.layers import Layers, Term, Value
-from lista.problem import Problem
-from lista.storage import Tensors
+from lista.problem.problem import Problem
 
 BANDS = torch.arange(-3.0, 8.0, device="cpu")  # eigenvalue / rho, as powers of four
 LEVERAGE_RANGE = 8.0  # a zero or outlying atom counts as this far from the mean, at most

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from lista.kernels import warm_start
 from lista.kernels.reference import admm_step, shrink
-from lista.problem import Problem
+from lista.problem.problem import Problem
 from lista.solvers.batch import Batch, Iterates, Stopping, is_checkpoint
 
 

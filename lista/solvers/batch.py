@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from lista import checks
-from lista.checks import Rows
-from lista.problem import Problem
+from lista._core.conversion import Rows, to_tensor
+from lista.problem.problem import Problem
 
 
 class Batch(NamedTuple):
@@ -30,7 +29,7 @@ class Batch(NamedTuple):
         """As float64 tensors, with masked entries zeroed."""
         types = torch.float64, torch.bool, *[torch.float64] * 3
         signals, mask, *rest = (
-            None if part is None else checks.to_tensor(part, dtype, device)
+            None if part is None else to_tensor(part, dtype, device)
             for part, dtype in zip(self, types, strict=True)
         )
         assert signals is not None

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from lista.kernels.cpu import jit
-from lista.problem import Certificate, Problem
+from lista.problem.problem import Certificate, Problem
 from lista.solvers.admm import admm
 from lista.solvers.batch import Batch, Method, Stopping
 from lista.solvers.fista import fista

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from lista.atoms import row_norms
-from lista.problem import Problem
+from lista._core.norms import row_norms
+from lista.problem.problem import Problem
 from lista.solvers.batch import Batch, Stopping
 from lista.solvers.certified import solve_batch
 

@@ -8,12 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lista import checks
-from lista.checks import ArrayLike, Device, Rows
-from lista.errors import ConvergenceWarning, InputError, ZeroCodesWarning
-from lista.memory import require_room
-from lista.problem import Problem
-from lista.progress import progress_bar
+from lista._core import checks
+from lista._core.conversion import ArrayLike, Rows, float_type
+from lista._core.devices import CPU, Device, device_of
+from lista._core.errors import ConvergenceWarning, InputError, ZeroCodesWarning
+from lista._core.memory import require_room
+from lista._core.progress import progress_bar
+from lista.problem.problem import Problem
 from lista.solvers.batch import Batch, Stopping
 from lista.solvers.certified import METHODS, NUMPY_TYPES, runs_in_numba, solve_batch
 from lista.solvers.constrained import solve_constrained
@@ -68,7 +69,7 @@ def solve(
     Rows that miss `tol` are flagged in `converged`, and one `ConvergenceWarning` counts them.
     """
     signals = checks.as_real(x, "x")
-    home, dtype = checks.device_of(signals), checks.float_type(signals)
+    home, dtype = device_of(signals), float_type(signals)
     if (alpha is None) == (epsilon is None):
         raise InputError("pass either alpha (the lasso) or epsilon (a bound on the residual)")
     if epsilon is not None:
@@ -105,7 +106,7 @@ def solve(
         gaps, converged = gaps.reshape(leading), converged.reshape(leading)
     gap = torch.from_numpy(gaps.astype(NUMPY_TYPES.get(dtype, np.float64)))
     results = codes, gap if dtype in NUMPY_TYPES else gap.to(dtype), torch.from_numpy(converged)
-    if home is checks.CPU and codes.is_cpu:
+    if home is CPU and codes.is_cpu:
         return Solution(*results)
     return Solution(*(part.to(home) for part in results))
 
@@ -185,7 +186,7 @@ def solve_rows(
     atoms, n_rows, in_numba = problem.atoms, len(batch.signals), runs_in_numba(problem, method)
     if not sparse:
         size, job = n_rows * atoms.n_atoms * dtype.itemsize, f"coding {n_rows:,} rows"
-        require_room(size, job, "pass sparse=True, or fewer rows", checks.device_of(batch.signals))
+        require_room(size, job, "pass sparse=True, or fewer rows", device_of(batch.signals))
     direct = in_numba and epsilon is None and dtype in NUMPY_TYPES
     if direct and not (sparse or progress):  # the kernel chunks by itself, and writes in place
         out = np.zeros((n_rows, atoms.n_atoms), NUMPY_TYPES[dtype])
@@ -193,7 +194,7 @@ def solve_rows(
 
     height = slab_height(problem, in_numba)
     gaps, rows = np.empty(n_rows), SparseRows(atoms.n_atoms, dtype)
-    home = checks.device_of(batch.signals)
+    home = device_of(batch.signals)
     dense = torch.empty((0 if sparse else n_rows, atoms.n_atoms), dtype=dtype, device=home)
     with torch.no_grad(), torch.autocast(atoms.device.type, enabled=False):
         for slab in _slabs(n_rows, height, progress):

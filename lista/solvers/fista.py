@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from lista.problem import Problem
+from lista.problem.problem import Problem
 from lista.solvers.batch import Batch, Iterates, Stopping, is_checkpoint
 from lista.solvers.ista import proximal_step
 

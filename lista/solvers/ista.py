@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from lista.kernels.reference import shrink
-from lista.problem import Problem
+from lista.problem.problem import Problem
 from lista.solvers.batch import Batch, Iterates, Stopping, is_checkpoint
 
 

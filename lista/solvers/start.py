@@ -2,8 +2,8 @@
 
 import torch
 
-from lista import checks
-from lista.problem import Problem
+from lista._core.conversion import to_tensor
+from lista.problem.problem import Problem
 from lista.solvers.batch import Batch
 
 CLOSE = 0.1  # a relative gap under which a start's support is worth keeping, however large
@@ -22,7 +22,7 @@ def with_thin_start(problem: Problem, batch: Batch) -> Batch:
         if not ((start[rows] != 0).sum(1) > 2 * atoms.n_features).any():
             continue
         if start is batch.init:
-            start = checks.to_tensor(start).clone()
+            start = to_tensor(start).clone()
         part = batch.select(rows).on(atoms.device)
         codes = part.first_codes(problem)
         sizes = codes.abs() * atoms.norms

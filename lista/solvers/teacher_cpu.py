@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lista.atoms import Atoms
-from lista.checks import to_numpy
+from lista._core.conversion import to_numpy
 from lista.kernels import warm_start
 from lista.kernels.cpu.arrays import Array, pad
 from lista.kernels.cpu.matmul import pack
 from lista.kernels.cpu.teacher import BLOCK_ROWS, teach
 from lista.kernels.cpu.threads import run_chunks
-from lista.problem import Problem
+from lista.problem.dictionary import Atoms
+from lista.problem.problem import Problem
 from lista.solvers.batch import Batch, Stopping
 
 CHUNK_PRODUCTS = 2**24  # rows * atoms * features in one call of the kernel

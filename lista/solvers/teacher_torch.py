@@ -6,10 +6,11 @@ Every stage stays on the device. The host reads a few sizes a round, and nothing
 import torch
 from torch import Tensor
 
-from lista.atoms import Atoms, row_scales
+from lista._core.norms import row_scales
 from lista.kernels import dispatch, warm_start
 from lista.kernels.reference import ROUNDING, admm_step
-from lista.problem import Problem
+from lista.problem.dictionary import Atoms
+from lista.problem.problem import Problem
 from lista.solvers.admm import Splitting
 from lista.solvers.batch import Batch, Iterates, Stopping
 

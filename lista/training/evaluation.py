@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from lista.encoders import Encoder
-from lista.problem import Problem
+from lista.problem.problem import Problem
 from lista.training.stages import teacher_codes
 from lista.training.train import Recipe
 

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lista.checks import Rows
-from lista.data.splits import originals
-from lista.errors import ConvergenceWarning, InputError
-from lista.outliers import excess
-from lista.problem import Problem
-from lista.sampling import draw_indices, take
+from lista._core.conversion import Rows
+from lista._core.errors import ConvergenceWarning, InputError
+from lista._core.sampling import draw_indices, take
+from lista.problem.problem import Problem
+from lista.training.outliers import excess
+from lista.training.splits import originals
 
 VALIDATION_SHARE, MAX_VALIDATION_ROWS = 0.1, 4096
 

@@ -10,12 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lista import distributed, storage
-from lista.checkpoints import Checkpoints, State
+from lista._core import storage
+from lista._core.errors import ConvergenceWarning
+from lista._core.progress import progress_bar
+from lista._core.sampling import draw_indices
 from lista.encoders.definition import STATE_KEY
-from lista.errors import ConvergenceWarning
-from lista.progress import progress_bar
-from lista.sampling import draw_indices
+from lista.training import distributed
+from lista.training.checkpoints import Checkpoints, State
 from lista.training.examples import Examples, Loss
 
 VALIDATIONS = 25

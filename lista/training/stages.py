@@ -6,13 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lista import checks
-from lista.checks import Rows
-from lista.problem import Problem
-from lista.sampling import draw_indices
+from lista._core.conversion import Rows, float_type
+from lista._core.sampling import draw_indices
+from lista._core.storage import Tensors
+from lista.problem.problem import Problem
 from lista.solvers.batch import Batch
 from lista.solvers.driver import DEFAULT_TOL, default_stopping, solve_rows
-from lista.storage import Tensors
 from lista.training.examples import Examples, certified_examples
 from lista.training.loop import Hooks
 
@@ -50,5 +49,5 @@ def teacher_codes(
     problem: Problem, signals: Rows, progress: bool = False
 ) -> tuple[Tensor, np.ndarray]:
     """Z* at the default tolerance, in float32 or float64, and each row's gap."""
-    dtype = torch.promote_types(checks.float_type(signals), torch.float32)
+    dtype = torch.promote_types(float_type(signals), torch.float32)
     return solve_rows(problem, Batch(signals), dtype, default_stopping(problem), progress=progress)

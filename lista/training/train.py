@@ -6,17 +6,18 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from lista import checks
-from lista.atoms import row_norms, row_scales
-from lista.checks import ArrayLike, Device, Rows
+from lista._core import checks
+from lista._core.conversion import ArrayLike, Rows
+from lista._core.devices import Device, device_of
+from lista._core.errors import InputError
+from lista._core.memory import require_room
+from lista._core.norms import row_norms, row_scales
+from lista._core.sampling import draw_indices
 from lista.encoders import ARCHITECTURES, Encoder
-from lista.errors import InputError
-from lista.memory import require_room
-from lista.outliers import tamed, usual_limit
-from lista.problem import Problem
-from lista.sampling import draw_indices
+from lista.problem.problem import Problem
 from lista.training.examples import Examples, Loss, code_loss, objective_loss
 from lista.training.loop import Schedule, fit, mean_loss, training_context
+from lista.training.outliers import tamed, usual_limit
 from lista.training.stages import Stages
 
 TARGETS = ("teacher", "objective")
@@ -59,7 +60,7 @@ def train_encoder(
         options: Those of the architecture.
     """
     signals = checks.as_matrix(x, "x")
-    home = checks.device_of(signals)
+    home = device_of(signals)
     lasso: dict[str, Any] = {"positive": positive, "weights": weights, "l2": l2}
     problem = Problem.create(dictionary, alpha, device=home if device is None else device, **lasso)
     arch = (DEFAULT_ARCH if codes is None else "adaptive") if arch is None else arch

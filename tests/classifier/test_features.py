@@ -3,7 +3,7 @@ import torch
 from scipy.linalg import subspace_angles
 from sklearn.decomposition import PCA
 
-from lista.data.features import fit_features
+from lista.estimators.src.features import fit_features
 from tests.helpers import faces, unit
 
 IMAGES, LABELS = faces()

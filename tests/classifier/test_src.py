@@ -9,10 +9,10 @@ from sklearn.preprocessing import Normalizer
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import lista
-from lista.classifier.blocks import guess_image_shape
-from lista.classifier.fitting import as_floats
-from lista.data.corruption import corrupt_pixels, occlude
-from lista.data.features import FEATURES
+from lista.estimators.src.blocks import guess_image_shape
+from lista.estimators.src.corruption import corrupt_pixels, occlude
+from lista.estimators.src.features import FEATURES
+from lista.estimators.src.fitting import as_floats
 from tests.helpers import faces, unit
 
 IMAGES, NUMBERS = faces()

@@ -6,12 +6,12 @@ import torch
 from sklearn.datasets import load_digits
 
 import lista
-from lista.benchmarks.workloads import spectra
-from lista.classifier import learned, robust_training
-from lista.classifier.gallery import Gallery
-from lista.data.splits import originals
 from lista.encoders import ARCHITECTURES
+from lista.estimators.src import learned, robust_training
+from lista.estimators.src.gallery import Gallery
 from lista.training import train
+from lista.training.splits import originals
+from scripts.benchmarks.workloads import spectra
 from tests.helpers import faces, unit
 
 X, Y = load_digits(return_X_y=True)

@@ -4,9 +4,8 @@ import pytest
 import yaml
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
-from lista.cli import main
-from lista.workflows import overrides, train
-from lista.workflows.settings import Train
+from lista.cli import main, overrides, train
+from lista.cli.settings import Train
 
 
 @pytest.mark.parametrize(

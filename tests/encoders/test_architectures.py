@@ -20,7 +20,7 @@ def jiggled(arch, n_atoms=50, n_features=20, **options):
     return encoder.eval()
 
 
-@pytest.mark.filterwarnings("ignore::lista.errors.ConvergenceWarning")
+@pytest.mark.filterwarnings("ignore::lista.ConvergenceWarning")
 @pytest.mark.parametrize(
     "options", [{}, {"positive": True, "l2": 0.2, "weights": np.linspace(1, 2, 50)}]
 )

@@ -9,8 +9,8 @@ import torch
 from torch.nn.utils import parametrizations, prune
 
 import lista
-from lista.data.preprocessing import Preprocessing
 from lista.encoders import ARCHITECTURES
+from lista.encoders.preprocessing import Preprocessing
 from tests.helpers import gaussian
 
 X, ATOMS = gaussian(60, 64, 16)

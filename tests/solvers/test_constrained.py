@@ -63,7 +63,7 @@ def test_signals_just_outside_epsilon(dtype):
     np.testing.assert_allclose(abs(codes).sum(1)[:20], best[:20], rtol=2e-4)
 
 
-@pytest.mark.filterwarnings("ignore::lista.errors.ConvergenceWarning")
+@pytest.mark.filterwarnings("ignore::lista.ConvergenceWarning")
 @pytest.mark.parametrize(
     ("dtype", "epsilon", "least"),
     [("f4", 1e-9, 0), ("f4", 1e-5, 1), ("f4", 0.01, 1), ("f2", 1e-5, 0), ("f2", 0.2, 0.5)],

@@ -5,7 +5,7 @@ from sklearn.linear_model import ElasticNet, LassoLars
 
 import lista
 from lista.kernels.cpu import jit
-from lista.problem import Problem
+from lista.problem.problem import Problem
 from lista.solvers.batch import Batch
 from lista.solvers.start import with_thin_start
 from tests.helpers import coherent, gaussian, textbook_gap

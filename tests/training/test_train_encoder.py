@@ -3,11 +3,11 @@ import pytest
 import torch
 
 import lista
-from lista.checkpoints import Checkpoints
 from lista.encoders import ARCHITECTURES
-from lista.problem import Problem
+from lista.problem.problem import Problem
 from lista.solvers.batch import Stopping
 from lista.training import stages
+from lista.training.checkpoints import Checkpoints
 from lista.training.examples import Examples
 from lista.training.loop import Hooks
 from lista.training.train import Recipe
@@ -88,7 +88,7 @@ def test_coherent_atoms_get_sparse_codes_near_the_teachers(arch):
 
 @pytest.mark.parametrize("size", [1e4, 1e25])
 @pytest.mark.parametrize("options", [{}, {"arch": "lista"}, {"target": "objective"}], ids=str)
-@pytest.mark.filterwarnings("ignore::lista.errors.ConvergenceWarning")
+@pytest.mark.filterwarnings("ignore::lista.ConvergenceWarning")
 def test_a_few_huge_rows_do_not_spoil_training(options, size):
     spoiled = TRAIN * np.where(np.arange(1200) % 41 == 0, size, 1)[:, None]
     clean, found = (

@@ -1,0 +1,1 @@
+"""Plumbing that knows no mathematics: errors, checks, conversion, chunks, storage, progress."""

@@ -1,0 +1,106 @@
+"""Checks of users' arrays and options, made before any long work."""
+
+import math
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lista._core.conversion import ArrayLike, LazyRows, Rows, to_tensor
+from lista._core.devices import device_of
+from lista._core.errors import InputError
+
+_SCAN_ENTRIES = 2**20
+
+
+def as_real(value: ArrayLike, name: str) -> Rows:
+    """View `value` as real numbers, without a copy: as NumPy wherever NumPy can hold it."""
+    if isinstance(value, Tensor):
+        if value.is_complex():
+            raise InputError(f"{name} holds complex numbers; only real ones are supported")
+        if value.layout is not torch.strided:
+            value = value.to_dense()
+        if not value.is_cpu or value.dtype is torch.bfloat16:
+            return value.detach()
+        return value.numpy(force=True)
+    if type(value) not in (np.ndarray, LazyRows):
+        if hasattr(value, "toarray"):
+            raise InputError(f"{name} is a sparse matrix; pass {name}.toarray()")
+        if np.ma.is_masked(value):
+            raise InputError(f"{name} is a masked array; pass its data, and the mask as mask=")
+        try:
+            value = np.asarray(value)
+        except (ValueError, TypeError, RuntimeError) as error:
+            raise InputError(f"{name} is not an array of numbers: {error}") from None
+    if value.dtype.kind == "c":
+        raise InputError(f"{name} holds complex numbers; only real ones are supported")
+    if value.dtype.kind not in "fiub":
+        raise InputError(f"{name} must hold numbers, not {value.dtype}")
+    return value
+
+
+def as_matrix(value: ArrayLike, name: str, axes: str = "n_samples, n_features") -> Rows:
+    """`as_real`, for a non-empty matrix."""
+    matrix = as_real(value, name)
+    if matrix.ndim != 2:
+        raise InputError(f"{name} must have the shape ({axes}), not {tuple(matrix.shape)}")
+    if 0 in matrix.shape:
+        raise InputError(f"{name} is empty: its shape is {tuple(matrix.shape)}")
+    return matrix
+
+
+def as_signals(value: ArrayLike, name: str = "x") -> Rows:
+    """`as_matrix`, with every entry finite."""
+    matrix = as_matrix(value, name)
+    require_finite(matrix, name)
+    return matrix
+
+
+def require_finite(matrix: Rows, name: str, mask: Rows | None = None) -> None:
+    """Refuse NaN and infinity, other than where `mask` is false."""
+    step = max(1, _SCAN_ENTRIES // matrix.shape[1])
+    for start in range(0, len(matrix), step):
+        part = matrix[start : start + step]
+        good = part.isfinite() if isinstance(part, Tensor) else np.isfinite(part)
+        if mask is not None:
+            good = to_tensor(good) | ~to_tensor(mask[start : start + step], None, device_of(part))
+        if not good.all():
+            row, column = (~torch.as_tensor(good)).nonzero()[0].tolist()
+            raise InputError(f"{name} holds NaN or infinity at row {start + row}, column {column}")
+
+
+def require_features(signals: Rows, n_features: int, name: str = "x") -> None:
+    if signals.ndim == 0 or signals.shape[-1] != n_features:
+        raise InputError(
+            f"{name} has the shape {tuple(signals.shape)}, but the dictionary's atoms have "
+            f"{n_features} features: the shapes are (n_samples, n_features) for signals and "
+            "(n_atoms, n_features) for the dictionary"
+        )
+
+
+def number(value: Any, name: str, *, zero: bool = False) -> float:
+    """A finite number that is positive or, with `zero`, not negative."""
+    if type(value) is not float:
+        if isinstance(value, Tensor | np.ndarray) and value.ndim == 0:
+            value = value.item()
+        if isinstance(value, bool) or not isinstance(value, numbers.Real):
+            raise InputError(f"{name} must be a real number, not {value!r}")
+    if not math.isfinite(value) or value < 0 or (value == 0 and not zero):
+        sign = "not negative" if zero else "positive"
+        raise InputError(f"{name} must be finite and {sign}, not {value}")
+    return float(value)
+
+
+def count(value: Any, name: str, minimum: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < minimum:
+        raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}")
+    return int(value)
+
+
+def choice(value: Any, name: str, options: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in options:
+        raise InputError(f"{name} must be one of {', '.join(options)}; not {value!r}")
+    return value

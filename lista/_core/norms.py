@@ -1,0 +1,22 @@
+"""Sizes of rows, at any scale."""
+
+import torch
+from torch import Tensor
+
+
+def row_scales(rows: Tensor) -> Tensor:
+    """A power of two near each row's largest entry, as a column: dividing by it is exact."""
+    largest = rows.abs().amax(-1, keepdim=True)
+    mantissa = torch.frexp(largest).mantissa
+    return torch.where(largest > 0, largest / (2 * mantissa), 1.0)
+
+
+def row_norms(rows: Tensor) -> Tensor:
+    """Euclidean norms whose squares can neither overflow nor underflow."""
+    scales = row_scales(rows)
+    return torch.linalg.vector_norm(rows / scales, dim=-1) * scales[..., 0]
+
+
+def unit_rows(rows: Tensor) -> Tensor:
+    """Rows scaled to unit norm; zero rows stay zero."""
+    return torch.nn.functional.normalize(rows / row_scales(rows), dim=-1)

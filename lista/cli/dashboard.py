@@ -1,0 +1,139 @@
+"""What a run writes for TensorBoard."""
+
+import dataclasses
+import functools
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+from PIL import Image
+from torch import Tensor
+from torch.utils.tensorboard import SummaryWriter
+
+from lista.cli.settings import Train
+from lista.encoders import Encoder
+from lista.estimators.src.learned import Folds
+from lista.training.evaluation import Evaluation, code_error
+from lista.training.examples import Examples, Loss
+from lista.training.loop import Monitor, Trainable
+
+SAMPLE_ROWS, MAX_ATOMS, RECONSTRUCTIONS, MAX_CURVES = 512, 400, 12, 36
+
+
+class Dashboard:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    @functools.cached_property
+    def writer(self) -> SummaryWriter:
+        return SummaryWriter(str(self.folder), flush_secs=5)
+
+    def close(self) -> None:
+        if "writer" in vars(self):
+            self.writer.close()
+
+    def monitor(self, prefix: str) -> Monitor:
+        def log(
+            step: int, model: Trainable, training: Examples, validation: Examples, loss: Loss
+        ) -> None:
+            parts = {"training": training} | (
+                {} if validation is training else {"validation": validation}
+            )
+            for part, examples in parts.items():
+                for name, value in _measure(model, examples, loss).items():
+                    # A tuned start, or a block, shows only its loss.
+                    if not prefix or name == "loss":
+                        self.writer.add_scalar(f"{name}/{prefix}{part}", value, step)
+
+        return log
+
+    def figure(self, tag: str, figure: Figure) -> None:
+        figure.savefig(file := io.BytesIO(), format="png")
+        self.writer.add_image(tag, np.array(Image.open(file).convert("RGB")), dataformats="HWC")
+
+    def encoder(self, encoder: Encoder, evaluation: Evaluation) -> None:
+        figure = Figure(figsize=(6, 4), layout="constrained")
+        axes = figure.subplots()
+        for name, errors in evaluation.errors.items():
+            axes.semilogy(evaluation.depths, np.maximum(errors, 1e-30), "o-", label=name)
+            for depth, error in zip(evaluation.depths, errors, strict=True):
+                self.writer.add_scalar(f"error_by_layer/{name}", error, depth)
+        axes.set(xlabel="layer", ylabel="code error", title="Held-out code error by layer")
+        axes.legend()
+        self.figure("encoder/error_by_layer", figure)
+        atoms, pictures = encoder.dictionary.float(), functools.partial(_pictures, encoder)
+        self.figure("encoder/atoms", pictures(atoms[:: -(-len(atoms) // MAX_ATOMS)], None, "Atoms"))
+        every = slice(None, None, -(-len(evaluation.signals) // RECONSTRUCTIONS))
+        rebuilt = [
+            codes[every].cpu().float() @ atoms for codes in (evaluation.optimal, evaluation.codes)
+        ]
+        rows = torch.cat([evaluation.signals[every].cpu().float(), *rebuilt])
+        title = "Signals (top), rebuilt from exact codes (middle) and from learned ones (bottom)"
+        self.figure("encoder/reconstructions", pictures(rows, len(rebuilt[0]), title))
+
+    def results(self, settings: Train, metrics: dict[str, Any]) -> None:
+        flat: dict[str, Any] = {}
+        for name, value in dataclasses.asdict(settings).items():
+            flat |= (
+                {f"{name}.{k}": v for k, v in value.items()}
+                if isinstance(value, dict)
+                else {name: value}
+            )
+        shown = {
+            k: v for k, v in flat.items() if isinstance(v, int | float | str) and k != "resume"
+        }
+        numbers = {f"result/{k}": v for k, v in metrics.items() if isinstance(v, float)}
+        self.writer.add_hparams(shown, numbers, run_name=".")
+
+
+@torch.no_grad()
+def _measure(model: Trainable, examples: Examples, loss: Loss) -> dict[str, float]:
+    sample = slice(
+        None, None, -(-len(examples.rows) // (SAMPLE_ROWS if model.arch != "robust" else 32))
+    )
+    signals, targets = examples.batch(sample, next(model.parameters()).device)
+    codes = model(signals)
+    found = {
+        "loss": loss(signals, codes, targets).mean(),
+        "nonzero_share": (codes != 0).double().mean(),
+    }
+    if isinstance(model, Encoder):
+        found["objective"] = model.problem(signals.device).objective(signals, codes).mean()
+    if isinstance(model, Encoder | Folds) and targets is not None:
+        found["code_error"] = code_error(codes, targets)
+    return {name: float(value) for name, value in found.items()}
+
+
+def _pictures(encoder: Encoder, rows: Tensor, columns: int | None, title: str) -> Figure:
+    """A grid of images where the rows are pixels, and of curves otherwise."""
+    layout, projection = encoder.preprocessing.layout, encoder.preprocessing.projection
+    size = layout.get("image_size") or ("patch_size" in layout and [layout["patch_size"]] * 2)
+    if size and projection is not None:
+        rows = rows @ torch.linalg.pinv(projection.cpu())
+    rows = rows if size or columns else rows[:MAX_CURVES]
+    columns = columns or int(np.ceil(len(rows) ** 0.5))
+    lines = -(-len(rows) // columns)
+    figure = Figure(figsize=(9, 0.6 + min(9, 9 * lines / columns)), layout="constrained")
+    figure.suptitle(title, fontsize=10)
+    if not size:
+        for axes, row in zip(
+            figure.subplots(lines, columns, squeeze=False).flat, rows, strict=False
+        ):
+            axes.plot(row, linewidth=0.8)
+        for axes in figure.axes:
+            axes.set_axis_off()
+        return figure
+    grid, order = (
+        np.ones((lines, size[0] + 1, columns, size[1] + 1)),
+        "F" if layout.get("column_major") else "C",
+    )
+    for number, row in enumerate(rows.numpy()):
+        image = (row - row.min()) / (np.ptp(row) or 1)
+        grid[number // columns, :-1, number % columns, :-1] = image.reshape(size, order=order)
+    axes = figure.subplots()
+    axes.imshow(grid.reshape(lines * (size[0] + 1), -1), cmap="gray", vmin=0, vmax=1)
+    axes.set_axis_off()
+    return figure

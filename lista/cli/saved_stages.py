@@ -1,0 +1,106 @@
+"""`Stages` for a run: each step is kept in the run folder, and shared among the ranks."""
+
+import copy
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from lista._core import storage
+from lista._core.conversion import Rows
+from lista._core.storage import Tensors
+from lista.cli import interrupts
+from lista.cli.teacher_cache import TeacherCache
+from lista.problem.problem import Problem
+from lista.training.checkpoints import Checkpoints, State
+from lista.training.distributed import Ranks
+from lista.training.examples import Examples
+from lista.training.loop import Hooks, Monitor
+from lista.training.stages import Stages
+
+SAVE_SECONDS = 2.0
+SAVE_SHARE = 0.02  # of the time, at most, goes on saving
+POLL_EVERY = 8  # steps between the ranks' votes on whether to save
+
+
+def _read(path: Path | None) -> Tensors | None:
+    if path is None or not path.exists():
+        return None
+    with storage.load(path, "checkpoint") as (_, tensors):
+        return tensors
+
+
+class FileCheckpoints(Checkpoints):
+    """Only the leader has a path."""
+
+    def __init__(self, path: Path | None, ranks: Ranks) -> None:
+        self.path, self.ranks, self.polls = path, ranks, 0
+        self.next_save = time.monotonic() + SAVE_SECONDS
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with interrupts.deferred():
+            yield
+
+    def load(self) -> State | None:
+        return self.ranks.agree(_read(self.path))
+
+    def due(self) -> bool:
+        self.polls += 1
+        if self.ranks.size > 1 and self.polls % POLL_EVERY:
+            return False
+        return any(
+            self.ranks.gather(bool(interrupts.pending()) or time.monotonic() > self.next_save)
+        )
+
+    def save(self, state: State) -> None:
+        start = time.monotonic()
+        if self.path is not None:
+            storage.save(self.path, "checkpoint", {}, state, private=True)
+        now = time.monotonic()
+        self.next_save = now + max(SAVE_SECONDS, (now - start) / SAVE_SHARE)
+        for number in filter(None, self.ranks.gather(interrupts.pending())):
+            raise interrupts.Interrupted(number)
+
+
+class SavedStages(Stages):
+    def __init__(
+        self,
+        folder: Path | None,
+        cache: TeacherCache,
+        ranks: Ranks,
+        monitor: Callable[[str], Monitor] | None,
+    ) -> None:
+        super().__init__(progress=ranks.leads)
+        self.folder, self.cache, self.ranks, self.monitor = folder, cache, ranks, monitor
+        self.prefix = ""
+
+    def _path(self, name: str) -> Path | None:
+        return self.folder and self.folder / f"{self.prefix}{name}.safetensors"
+
+    def within(self, name: str) -> "SavedStages":
+        inner = copy.copy(self)
+        inner.prefix = f"{self.prefix}{name}."
+        return inner
+
+    def once(self, name: str, compute: Callable[[], Tensors]) -> Tensors:
+        """The leader computes. All read it back, so a resumed run sees the very same tensors."""
+        path = self._path(name)
+        if path is not None and not path.exists():
+            storage.save(path, "checkpoint", {}, compute(), private=True)
+        tensors = self.ranks.agree(_read(path))
+        assert tensors is not None
+        return tensors
+
+    def solo_checkpoints(self, name: str) -> Checkpoints:
+        """For a loop inside `once`."""
+        return FileCheckpoints(self._path(name), Ranks())
+
+    def hooks(self, name: str, title: str) -> Hooks:
+        monitor = self.monitor and self.monitor(self.prefix)
+        title = self.prefix.replace(".", ": ") + title
+        checkpoints = FileCheckpoints(self._path(name), self.ranks)
+        return Hooks(title if self.progress else None, monitor, checkpoints, self.ranks)
+
+    def label(self, problem: Problem, signals: Rows) -> Examples:
+        return self.cache.label(problem, signals)

@@ -1,0 +1,97 @@
+"""The names and types of the commands' options. Their defaults are in `configs/`."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from lista.data.dataset import Reading
+
+
+@dataclass(kw_only=True)
+class Data(Reading):
+    source: str
+    path: str | None
+    test_share: float
+    center: bool
+    norm: str
+    patch_size: int
+    n_patches: int
+    corruption: float
+    occlusion: float
+
+
+@dataclass
+class Dictionary:
+    path: str | None
+    variable: str | None
+    samples: str | None
+    n_atoms: int | None
+    steps: int
+
+
+@dataclass
+class Network:
+    arch: str | None
+    depth: int | None
+    options: dict[str, Any]
+
+
+@dataclass
+class Training:
+    target: str
+    steps: int | None
+    batch_size: int
+    max_rows: int | None
+
+
+@dataclass
+class Classifier:
+    features: str | None
+    n_components: int | None
+    robust: bool
+    blocks: list[int] | None
+    false_reject_rate: float | None
+    max_samples: int | None
+    coder: str = "learned"  # also for the saved settings of a run that had no such option
+
+
+@dataclass
+class Train:
+    seed: int
+    device: str
+    resume: str | None
+    cache: str | None
+    alpha: float | None
+    positive: bool
+    l2: float
+    data: Data
+    dictionary: Dictionary
+    encoder: Network
+    training: Training
+    classifier: Classifier
+
+
+@dataclass(kw_only=True)
+class Apply:
+    """For a command that applies a model to a file."""
+
+    model: str | None
+    input: str | None
+    output: str | None
+    overwrite: bool
+    device: str
+    data: Reading = field(default_factory=Reading)
+
+
+@dataclass
+class Encode(Apply):
+    tol: float | None
+
+
+@dataclass
+class Classify(Apply):
+    explain: str | None
+    threshold: float | None
+    coder: str | None
+
+
+SCHEMAS = {"train": Train, "encode": Encode, "classify": Classify}

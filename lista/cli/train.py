@@ -1,0 +1,155 @@
+"""`lista train`: data, dictionary, teacher, encoder and evaluation, and SRC if there are labels."""
+
+import json
+import shutil
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from lista._core import checks
+from lista._core.atomic import write_atomically
+from lista._core.chunks import chunks
+from lista._core.conversion import to_tensor
+from lista._core.devices import resolve_device
+from lista._core.errors import InputError
+from lista._core.sampling import draw_indices
+from lista.cli import coding, recognition, sources
+from lista.cli.dashboard import Dashboard
+from lista.cli.recognition import Labelled
+from lista.cli.report import report
+from lista.cli.run_folder import CLASSIFIER, ENCODER, METRICS, STAGES
+from lista.cli.saved_stages import SavedStages
+from lista.cli.settings import Train
+from lista.cli.teacher_cache import TeacherCache, fingerprint
+from lista.data.dataset import printable
+from lista.encoders import Encoder
+from lista.estimators.src import pictures
+from lista.estimators.src.classifier import SRC
+from lista.training.distributed import Ranks, launched_ranks
+from lista.training.evaluation import evaluate
+
+EVALUATION_ROWS = 2048
+
+
+def run(settings: Train, folder: Path | None) -> None:
+    """Only the leading process has a folder, and its settings hold for all."""
+    with launched_ranks(resolve_device(settings.device)) as (ranks, device):
+        settings, finished = ranks.agree((settings, folder and (folder / METRICS).exists()))
+        if not finished:
+            _check(settings)
+            _work(settings, folder, ranks, device)
+    if folder is not None:
+        shutil.rmtree(folder / STAGES, ignore_errors=True)
+        print(report(json.loads((folder / METRICS).read_text("utf-8")), folder))
+
+
+def _check(settings: Train) -> None:
+    coding.recipe(settings)
+    checks.number(settings.l2, "l2", zero=True)
+    checks.count(settings.dictionary.steps, "dictionary.steps")
+    for name, value, check in (
+        ("alpha", settings.alpha, checks.number),
+        ("dictionary.n_atoms", settings.dictionary.n_atoms, checks.count),
+        ("training.max_rows", settings.training.max_rows, checks.count),
+    ):
+        if value is not None:
+            check(value, name)
+
+
+def _work(settings: Train, folder: Path | None, ranks: Ranks, device: torch.device) -> None:
+    split = sources.load(settings.data, settings.seed, folder)
+    dataset, classifier, half, encoder = split.dataset, None, None, None
+    atoms = coding.own_dictionary(settings, dataset.signals.shape[1])
+    rows = dataset.signals[split.test if len(split.test) else split.train[:EVALUATION_ROWS]]
+    rows = sources.damaged(rows, settings.data, dataset.layout, settings.seed)
+    if dataset.labels is not None:
+        classifier = recognition.configure(settings, split, device)
+    if ranks.leads:
+        summary = f"Data: {dataset.summary()}; {len(split.test):,} held out."
+        print(summary, *map(printable, dataset.notes), sep="\n  ", flush=True)
+
+    with ExitStack() as stack:
+        dashboard = Dashboard(folder) if folder else None
+        if dashboard:
+            stack.callback(dashboard.close)
+        cached = folder and (
+            Path(settings.cache).expanduser() if settings.cache else folder / STAGES / "teacher"
+        )
+        cache = TeacherCache(cached, folder, ranks)
+        stages = SavedStages(
+            folder and folder / STAGES, cache, ranks, dashboard.monitor if dashboard else None
+        )
+        _require_same_data(split, atoms, stages)
+        metrics: dict[str, Any] = {"held_out_rows": len(split.test)}
+        if classifier is None or atoms is not None:
+            encoder = coding.train_encoder(split, atoms, settings, stages, device)
+        if classifier is not None:
+            samples = recognition.gallery(split, settings.classifier.max_samples, settings.seed)
+            recognition.fit(
+                classifier, samples, settings, stages.within("src") if encoder else stages
+            )
+            classifier.layout_, metrics["gallery_samples"] = dict(dataset.layout), len(samples.rows)
+            half = recognition.fit_half(classifier, samples, stages) if len(split.test) else None
+            if encoder is None and (encoder := getattr(classifier, "encoder_", None)):
+                metrics["encoder_holds_samples"] = True
+        if folder is None or dashboard is None:
+            return
+
+        metrics |= {
+            "teacher_rows_solved": cache.rows_solved,
+            "teacher_rows_reused": cache.rows_reused,
+        }
+        if encoder is not None:
+            encoder.save(folder / ENCODER)
+            metrics |= _review_encoder(encoder, rows, dashboard, device)
+        if classifier is not None and dataset.labels is not None:
+            classifier.save(folder / CLASSIFIER)
+            if len(split.test):
+                test = Labelled(rows, dataset.labels[split.test])
+                metrics |= _review_classifier(classifier, half, test, dashboard)
+                metrics |= recognition.cost_of_reducing(classifier, split, test)
+        dashboard.results(settings, metrics)
+    write_atomically(folder / METRICS, json.dumps(metrics, indent=2).encode())
+
+
+def _require_same_data(
+    split: sources.Split, atoms: torch.Tensor | None, stages: SavedStages
+) -> None:
+    """Saved stages suit only the data that they came from, which every rank must have too."""
+    signals = split.dataset.signals
+    parts = [fingerprint(signals[part]) for part in chunks(*signals.shape)]
+    labels = None if split.dataset.labels is None else split.dataset.labels.astype(str)
+    found = fingerprint(parts, labels, None if atoms is None else atoms.numpy()).encode()
+    digest = torch.tensor(list(found), dtype=torch.uint8)
+    if not stages.once("data", lambda: {"digest": digest})["digest"].equal(digest):
+        raise InputError("the data is not what this run began with; start a new run")
+
+
+def _review_encoder(
+    encoder: Encoder, rows: np.ndarray, dashboard: Dashboard, device: torch.device
+) -> dict[str, Any]:
+    sample = rows[draw_indices(len(rows), EVALUATION_ROWS, 0, 0)]
+    dtype = torch.float64 if sample.dtype == np.float64 else torch.float32
+    evaluation = evaluate(encoder, to_tensor(sample, dtype, device))
+    dashboard.encoder(encoder, evaluation)
+    described = {"arch": encoder.arch, "depth": encoder.depth, "n_atoms": len(encoder.dictionary)}
+    return described | {"alpha": encoder.alpha} | evaluation.metrics
+
+
+def _review_classifier(
+    classifier: SRC, half: SRC | None, test: Labelled, dashboard: Dashboard
+) -> dict[str, float]:
+    metrics, predicted = recognition.score(classifier, test)
+    dashboard.figure("src/confusion", pictures.confusion(test.labels, predicted))
+    usable = test.rows.any(1)
+    for tag, chosen in ("right", predicted == test.labels), ("wrong", predicted != test.labels):
+        for row in test.rows[chosen & usable][:1]:
+            dashboard.figure(f"src/explained_{tag}", classifier.explain(row))
+    if half is not None:
+        enrolled, scores = recognition.stranger_scores(half, test)
+        if enrolled.any() and not enrolled.all():
+            dashboard.figure("src/rejection", pictures.rejection_roc(enrolled, scores))
+    return metrics

@@ -1,1 +1,0 @@
-"""What the commands do. Only this layer knows Hydra."""

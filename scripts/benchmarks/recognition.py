@@ -1,0 +1,159 @@
+"""SRC on clean images: the paper's feature table, baselines, speed and rejection."""
+
+import copy
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.metrics import roc_auc_score
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.svm import SVC
+
+import lista
+from scripts.benchmarks import peers
+from scripts.benchmarks.tables import Table, duration, percent, ratio
+from scripts.benchmarks.timing import best, once
+from scripts.benchmarks.workloads import (
+    FACE_SIZE,
+    Halves,
+    Setting,
+    face_halves,
+    mnist,
+    projected,
+    unit,
+)
+
+SEEDS = range(5)
+PAPER = {
+    "downsample": {30: 74.57, 56: 86.16, 120: 92.13, 504: 97.10},
+    "eigenfaces": {30: 86.50, 56: 91.63, 120: 93.95, 504: 96.77},
+    "random": {30: 82.60, 56: 91.47, 120: 95.53, 504: 98.09},
+    "laplacianfaces": {30: 87.49, 56: 91.72, 120: 93.95, 504: 96.52},
+    "fisherfaces": {30: 86.91},
+}
+LEARNED = [
+    (kind, size) for kind in ("eigenfaces", "random", "laplacianfaces") for size in (120, 504)
+]
+COLUMNS = (
+    *("Exact", "Learned", "Its network", "LISTA", "LFISTA", "Untrained ADMM"),
+    *("CRC", "Nearest neighbour", "Linear SVM"),
+)
+
+
+def fit(data: Halves, setting: Setting, coder: str, **options: Any) -> lista.SRC:
+    return lista.SRC(coder, device=str(setting.device), **options).fit(
+        data.train, data.train_labels
+    )
+
+
+def _baselines(data: Halves) -> list[float]:
+    crc = peers.crc(data.test, data.train, data.train_labels)
+    others = KNeighborsClassifier(1), SVC(kernel="linear", C=1000)
+    with warnings.catch_warnings(action="ignore"):
+        scores = [model.fit(*data[:2]).score(*data[2:]) for model in others]
+    return [float((crc == data.test_labels).mean()), *scores]
+
+
+def _coders(data: Halves, setting: Setting, **options: Any) -> list[float]:
+    """The COLUMNS that are SRC."""
+    kinds: list[dict[str, Any]] = [{}, {"arch": "lista"}, {"arch": "lfista"}, {"steps": 0}]
+    models = [fit(data, setting, "learned", **kind, **options) for kind in kinds]
+    alone = [model.with_network_alone() for model in models]
+    return [m.score(*data[2:]) for m in (models[0].with_exact_coder(), models[0], *alone)]
+
+
+def features(setting: Setting) -> Iterator[Table]:
+    exact, compared = defaultdict(list), defaultdict(list)
+    for seed in SEEDS:
+        data = face_halves(setting, seed)
+        for kind, size in ((name, size) for name in PAPER for size in PAPER[name]):
+            options = {
+                "features": kind,
+                "n_components": size,
+                "image_shape": FACE_SIZE,
+                "random_state": seed,
+            }
+            if (kind, size) in LEARNED:
+                scores = _coders(data, setting, **options)
+                compared[kind, size].append(scores + _baselines(projected(data, kind, size, seed)))
+            else:
+                scores = [fit(data, setting, "exact", **options).score(*data[2:])]
+            exact[kind, size].append(scores[0])
+    rows = [
+        [kind, *(f"{percent(np.mean(exact[kind, n]))} ({cells[n]:.2f})" for n in cells)]
+        + [""] * (4 - len(cells))
+        for kind, cells in PAPER.items()
+    ]
+    yield Table("src-features", ["Exact SRC (paper)", "30", "56", "120", "504"], rows)
+    rows = [[f"{k}, {n}", *map(percent, np.mean(compared[k, n], 0))] for k, n in LEARNED]
+    yield Table("src-coders", ["Features", *COLUMNS], rows)
+
+
+def speed(setting: Setting) -> Iterator[Table]:
+    data = projected(face_halves(setting, 0), "random", 504, 0)
+    fit(data, setting, "learned", steps=1).predict(data.test)  # compiles the kernels
+    fits = {coder: once(fit, data, setting, coder) for coder in ("learned", "exact")}
+    for arch in "lista", "lfista":
+        fits[f'arch="{arch}"'] = once(fit, data, setting, "learned", arch=arch)
+    # SPAMS gets the very lasso that the classifier chose.
+    chosen = fits["exact"].result
+    prepare = copy.deepcopy(chosen.recognizers_[0].preprocessing).cpu()
+    atoms = prepare(torch.from_numpy(data.train)).double().numpy()
+    gram, names = np.asfortranarray(atoms @ atoms.T), np.unique(data.train_labels)
+
+    def on_spams(rows: np.ndarray) -> np.ndarray:
+        x = prepare(torch.from_numpy(rows)).double().numpy()
+        codes = peers.spams("lasso", x, Q=gram, q=(x @ atoms.T).T, lambda1=chosen.alpha_)
+        return names[
+            peers.class_residuals(x, atoms, data.train_labels, peers.dense(codes)).argmin(1)
+        ]
+
+    coders = {
+        f"`{name}`": (run.result.predict, f"{run.seconds:.1f} s") for name, run in fits.items()
+    }
+    coders |= {"SRC on SPAMS": (on_spams, "")}
+    batches = {name: best(predict, data.test) for name, (predict, _) in coders.items()}
+    rows = []
+    for name, (predict, fitting) in coders.items():
+        seconds, labels = batches[name]
+        alone = np.median([once(predict, row).seconds for row in data.test[:100, None]])
+        times = duration(seconds / len(labels)), ratio(batches["SRC on SPAMS"].seconds / seconds)
+        rows.append(
+            [name, percent((labels == data.test_labels).mean()), *times, duration(alone), fitting]
+        )
+    header = "Coder", "Accuracy", "A query in a batch", "Over SPAMS", "A single query", "`fit`"
+    yield Table("src-speed", header, rows)
+
+
+def rejection(setting: Setting) -> Iterator[Table]:
+    found = []
+    for seed in SEEDS:
+        data = face_halves(setting, seed)
+        people = np.random.default_rng(seed).permutation(np.unique(data.train_labels))[::2]
+        kept, known = (np.isin(labels, people) for labels in (data.train_labels, data.test_labels))
+        data = data._replace(train=data.train[kept], train_labels=data.train_labels[kept])
+        options = {"features": "eigenfaces", "false_reject_rate": 0.05, "random_state": seed}
+        for coder in "exact", "learned":
+            _, sci, accepted = fit(data, setting, coder, **options).recognize(data.test)
+            found.append(
+                [roc_auc_score(known, sci), 1 - accepted[known].mean(), accepted[~known].mean()]
+            )
+    means = zip(("`exact`", "`learned`"), np.reshape(found, (-1, 2, 3)).mean(0), strict=True)
+    rows = [[name, f"{area:.4f}", *map(percent, rates)] for name, (area, *rates) in means]
+    yield Table(
+        "rejection", ["Coder", "ROC area", "Enrolled rejected, %", "Strangers accepted, %"], rows
+    )
+
+
+def digits(setting: Setting) -> Iterator[Table]:
+    data, found = mnist(setting), []
+    for seed in SEEDS:
+        generator = np.random.default_rng(seed)
+        train, test = generator.permutation(len(data.train))[:5000], slice(seed, None, len(SEEDS))
+        part = unit(data.train[train]), data.train_labels[train], unit(data.test[test])
+        split = Halves(*part, data.test_labels[test])
+        found.append(_coders(split, setting, random_state=seed) + _baselines(split))
+    yield Table("src-mnist", COLUMNS, [[percent(mean) for mean in np.mean(found, 0)]])

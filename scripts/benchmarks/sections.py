@@ -1,0 +1,66 @@
+"""Every section of the benchmark, by the name that `only=` takes."""
+
+import os
+import platform
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from scripts.benchmarks import commands, networks, recognition, teacher
+from scripts.benchmarks.dictionary import dictionary
+from scripts.benchmarks.encoders import encoders
+from scripts.benchmarks.fast_path import fast_path
+from scripts.benchmarks.interfaces import interfaces
+from scripts.benchmarks.mnist_codes import mnist_codes
+from scripts.benchmarks.reading import reading
+from scripts.benchmarks.recovery import recovery
+from scripts.benchmarks.robust import robust
+from scripts.benchmarks.tables import Table
+from scripts.benchmarks.workloads import Setting
+
+
+def hardware(setting: Setting) -> Iterator[Table]:
+    processor, versions = platform.processor() or platform.machine(), []
+    with suppress(OSError):
+        names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+        processor = names[0] if names else processor
+    for name in "torch", "numba", "scikit-learn", "spams-bin":
+        with suppress(metadata.PackageNotFoundError):
+            versions.append(f"{name} {metadata.version(name)}")
+    card = torch.cuda.get_device_name(setting.device) if setting.device.type == "cuda" else "none"
+    processor += f", {torch.backends.cpu.get_cpu_capability()}"
+    row = processor, f"{torch.get_num_threads()} of {os.cpu_count()}", card, ", ".join(versions)
+    yield Table("hardware", ["Processor", "Threads", "GPU", "Versions"], [row])
+
+
+# Each yields tables, and plots as (name, figure).
+SECTIONS: dict[str, Callable[[Setting], Iterator[Any]]] = {
+    "hardware": hardware,
+    "teacher": teacher.workloads,
+    "single_rows": teacher.single_rows,
+    "shapes": teacher.shapes,
+    "options": teacher.options,
+    "dictionary": dictionary,
+    "encoders": encoders,
+    "fast_path": fast_path,
+    "recovery": recovery,
+    "mnist_codes": mnist_codes,
+    "src_features": recognition.features,
+    "src_networks": networks.architectures,
+    "src_galleries": networks.galleries,
+    "src_speed": recognition.speed,
+    "rejection": recognition.rejection,
+    "src_mnist": recognition.digits,
+    "robust": robust,
+    "interfaces": interfaces,
+    "reading": reading,
+    "start_up": commands.start_up,
+    "runs": commands.runs,
+    "scaling": commands.scaling,
+    "kills": commands.kills,
+}
