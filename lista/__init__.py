@@ -14,9 +14,10 @@ if TYPE_CHECKING:
     from lista.estimators.src.classifier import SRC as SRC
     from lista.estimators.src.classifier import Recognition as Recognition
     from lista.estimators.src.classifier import load_classifier as load_classifier
-    from lista.problem.dictionary import clear_cache as clear_cache
-    from lista.solvers.driver import solve as solve
+    from lista.problem.dictionary import Dictionary as Dictionary
+    from lista.problem.recent import clear_cache as clear_cache
     from lista.solvers.solution import Solution as Solution
+    from lista.solvers.solve import solve as solve
     from lista.training.dictionary import learn_dictionary as learn_dictionary
     from lista.training.train import train_encoder as train_encoder
 
@@ -28,7 +29,8 @@ _HOMES = {
     "InputError": "_core.errors",
     "Solution": "solvers.solution",
     "ZeroCodesWarning": "_core.errors",
-    "clear_cache": "problem.dictionary",
+    "clear_cache": "problem.recent",
+    "Dictionary": "problem.dictionary",
     "learn_dictionary": "training.dictionary",
     "Encoder": "encoders",
     "load_encoder": "encoders",
@@ -38,7 +40,7 @@ _HOMES = {
     "load_classifier": "estimators.src.classifier",
     "load_images": "data.folders",
     "SparseCoder": "estimators.sparse_coder",
-    "solve": "solvers.driver",
+    "solve": "solvers.solve",
 }
 __all__ = list(_HOMES)
 

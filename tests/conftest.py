@@ -3,6 +3,8 @@ import os
 import pytest
 import torch
 
+from lista.kernels import backend
+
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers share the cores
     torch.set_num_threads(1)
 
@@ -25,3 +27,18 @@ def threads():
 def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+@pytest.fixture(autouse=True)
+def no_kernel_fails():
+    """torch would take over, and the test would pass without the kernel."""
+    yield
+    failed = set(backend.failed)
+    backend.failed.clear()
+    assert not failed
+
+
+@pytest.fixture
+def allow_numba(monkeypatch):
+    """With False, the CPU runs the plain torch that other devices do."""
+    return lambda allowed: allowed or monkeypatch.setitem(backend.KERNELS, "cpu", {})

@@ -1,11 +1,13 @@
 """The manual's samples run, its links lead somewhere, and its examples do their jobs."""
 
+import doctest
 import re
 import runpy
 import shlex
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import lista
@@ -45,6 +47,14 @@ def test_samples_run_and_links_resolve(page, users_files):
 def test_the_api_page_has_every_public_name():
     text = (ROOT / "docs" / "api.md").read_text("utf-8")
     assert not [name for name in lista.__all__ if f"`{name}" not in text]
+
+
+@pytest.mark.parametrize("name", [n for n in lista.__all__ if not n.endswith(("Error", "Warning"))])
+def test_docstrings_have_examples_that_run(name, here):
+    runner, names = doctest.DocTestRunner(), {"lista": lista, "torch": torch}
+    for test in doctest.DocTestFinder().find(getattr(lista, name), name, globs=names):
+        runner.run(test)
+    assert runner.tries and not runner.failures
 
 
 def example(name):

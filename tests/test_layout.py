@@ -38,6 +38,21 @@ def test_imports_go_one_way():
                 assert LEVEL[inner[0]] < LEVEL[home], f"{file} imports {inner[0]}"
 
 
+def test_each_name_means_one_thing():
+    trees = [ast.parse(file.read_text("utf-8")) for file in (ROOT / "lista").rglob("*.py")]
+    nodes = [node for tree in trees for node in tree.body]
+    classes = [n.name for n in nodes if isinstance(n, ast.ClassDef) and n.name[0] != "_"]
+    assert not {name for name in classes if classes.count(name) > 1}
+    assert "Any" not in [ast.unparse(node.value) for node in nodes if isinstance(node, ast.Assign)]
+
+
+def test_only_the_chooser_reaches_numba_and_triton():
+    for file in (ROOT / "lista").rglob("*.py"):
+        if file.parent.name not in ("cpu", "gpu"):
+            for path in imported(file):
+                assert not {"numba", "triton", "cpu", "gpu"} & {*path}, file
+
+
 def test_every_encoder_has_a_config():
     configs = {file.stem for file in (ROOT / "configs" / "encoder").iterdir()}
     assert configs == {*ARCHITECTURES, "default"}

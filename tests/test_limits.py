@@ -37,5 +37,6 @@ def test_lista_on_many_atoms_never_forms_its_square_matrix(monkeypatch):
 
 def test_a_limit_on_the_process_counts():
     pytest.importorskip("resource")
-    program = "import resource as r, lista.memory as m; r.setrlimit(r.RLIMIT_DATA, (2**30,) * 2)"
-    assert int(python("-c", f"{program}; print(m.capacity())")) == 2**30
+    program = "import resource as r; r.setrlimit(r.RLIMIT_DATA, (2**30,) * 2)"
+    report = "from lista._core import memory; print(memory.capacity())"
+    assert int(python("-c", f"{program}; {report}")) == 2**30

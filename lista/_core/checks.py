@@ -9,14 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lista._core.conversion import ArrayLike, LazyRows, Rows, to_tensor
+from lista._core.chunks import chunks
+from lista._core.conversion import LazyRows, Rows, to_tensor
 from lista._core.devices import device_of
 from lista._core.errors import InputError
 
-_SCAN_ENTRIES = 2**20
 
-
-def as_real(value: ArrayLike, name: str) -> Rows:
+def as_real(value: Any, name: str) -> Rows:
     """View `value` as real numbers, without a copy: as NumPy wherever NumPy can hold it."""
     if isinstance(value, Tensor):
         if value.is_complex():
@@ -42,7 +41,7 @@ def as_real(value: ArrayLike, name: str) -> Rows:
     return value
 
 
-def as_matrix(value: ArrayLike, name: str, axes: str = "n_samples, n_features") -> Rows:
+def as_matrix(value: object, name: str, axes: str = "n_samples, n_features") -> Rows:
     """`as_real`, for a non-empty matrix."""
     matrix = as_real(value, name)
     if matrix.ndim != 2:
@@ -52,7 +51,7 @@ def as_matrix(value: ArrayLike, name: str, axes: str = "n_samples, n_features") 
     return matrix
 
 
-def as_signals(value: ArrayLike, name: str = "x") -> Rows:
+def as_signals(value: object, name: str = "x") -> Rows:
     """`as_matrix`, with every entry finite."""
     matrix = as_matrix(value, name)
     require_finite(matrix, name)
@@ -61,15 +60,15 @@ def as_signals(value: ArrayLike, name: str = "x") -> Rows:
 
 def require_finite(matrix: Rows, name: str, mask: Rows | None = None) -> None:
     """Refuse NaN and infinity, other than where `mask` is false."""
-    step = max(1, _SCAN_ENTRIES // matrix.shape[1])
-    for start in range(0, len(matrix), step):
-        part = matrix[start : start + step]
+    for rows in chunks(len(matrix), matrix.shape[1]):
+        part = matrix[rows]
         good = part.isfinite() if isinstance(part, Tensor) else np.isfinite(part)
         if mask is not None:
-            good = to_tensor(good) | ~to_tensor(mask[start : start + step], None, device_of(part))
+            good = to_tensor(good) | ~to_tensor(mask[rows], None, device_of(part))
         if not good.all():
             row, column = (~torch.as_tensor(good)).nonzero()[0].tolist()
-            raise InputError(f"{name} holds NaN or infinity at row {start + row}, column {column}")
+            place = f"row {rows.start + row}, column {column}"
+            raise InputError(f"{name} holds NaN or infinity at {place}")
 
 
 def require_features(signals: Rows, n_features: int, name: str = "x") -> None:

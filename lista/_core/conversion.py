@@ -4,13 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import torch
 from torch import Tensor
 
 from lista._core.devices import Device
 
-ArrayLike = Any  # a tensor, or whatever `numpy.asarray` takes
-Rows = Any  # a NumPy array, a tensor or LazyRows, of a real type, never written to
 _FLOAT_TYPES = {2: torch.float16, 4: torch.float32}
 
 
@@ -28,6 +27,10 @@ class LazyRows:
 
     def __getitem__(self, rows: slice | np.ndarray) -> np.ndarray:
         return self._read(rows)
+
+
+Rows = np.ndarray | Tensor | LazyRows  # of a real type, and never written to
+ArrayLike = npt.ArrayLike | Rows
 
 
 def float_type(rows: Rows) -> torch.dtype:

@@ -26,6 +26,16 @@ def stored_shape(layout: Layout) -> list[int] | None:
     return size[::-1] if size and layout.get("column_major") else size
 
 
+def as_images(rows: np.ndarray, size: Sequence[int], layout: Layout) -> np.ndarray:
+    """Upright images, (count, height, width), from rows in the layout's pixel order."""
+    return rows.reshape(len(rows), *size, order="F" if layout.get("column_major") else "C")
+
+
+def as_stored(images: np.ndarray, layout: Layout) -> np.ndarray:
+    """Upright images, turned so that flattening them gives the layout's pixel order."""
+    return images.swapaxes(1, 2) if layout.get("column_major") else images
+
+
 def resize(pixels: np.ndarray, size: Sequence[int]) -> np.ndarray:
     """To a height and width, each new pixel the mean of those it covers."""
     if pixels.shape == tuple(size):

@@ -10,7 +10,6 @@ from lista._core import checks
 from lista._core.atomic import atomic_path
 from lista._core.chunks import chunks
 from lista._core.errors import InputError
-from lista._core.progress import progress_bar
 from lista.cli import outputs
 from lista.cli.inputs import model_file, read_input
 from lista.cli.run_folder import CLASSIFIER
@@ -41,18 +40,11 @@ def run(settings: Classify) -> None:
     signals, pictures = dataset.signals, _picture_paths(settings, dataset)
 
     def results() -> Iterator[tuple[Any, ...]]:
-        with progress_bar(output is not None, "classify", len(signals), "row") as bar:
-            for rows in chunks(*signals.shape):
-                names = dataset.names[rows] if dataset.names else range(rows.start, rows.stop)
-                found = (part.tolist() for part in classifier.recognize(signals[rows]))
-                for name, label, sci, accepted in zip(names, *found, strict=True):
-                    yield (
-                        name,
-                        label if sci else "",
-                        f"{sci:.3f}",
-                        "accept" if accepted else "reject",
-                    )
-                bar.update(rows.stop - rows.start)
+        for rows in chunks(len(signals), signals.shape[1], title="classify" if output else None):
+            names = dataset.names[rows] if dataset.names else range(rows.start, rows.stop)
+            found = (part.tolist() for part in classifier.recognize(signals[rows]))
+            for name, label, sci, accepted in zip(names, *found, strict=True):
+                yield name, label if sci else "", f"{sci:.3f}", "accept" if accepted else "reject"
 
     if output is not None:
         lines = (list(map(outputs.as_text, line)) for line in results())

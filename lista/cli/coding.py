@@ -20,6 +20,7 @@ from lista.data.disk import spool
 from lista.data.files import existing, read_files
 from lista.encoders import Encoder
 from lista.encoders.preprocessing import Preprocessing
+from lista.problem.penalty import Penalty
 from lista.problem.problem import Problem
 from lista.training.dictionary import learn_dictionary
 from lista.training.outliers import tamed
@@ -71,7 +72,7 @@ def train_encoder(
 ) -> Encoder:
     data, n_features = settings.data, split.dataset.signals.shape[1]
     preprocessing = Preprocessing(
-        n_features, None, data.center, data.norm, dict(split.dataset.layout)
+        n_features, None, data.center, data.norm, split.dataset.layout.copy()
     )
     signals = _training_signals(split, preprocessing, settings, stages.cache.scratch)
     if (alpha := settings.alpha) is None:
@@ -96,7 +97,7 @@ def train_encoder(
 
     atoms = stages.once("dictionary", learn)["atoms"] if atoms is None else atoms
     problem = Problem.create(
-        atoms, alpha, positive=settings.positive, l2=settings.l2, device=device
+        atoms, Penalty.create(alpha, settings.positive, l2=settings.l2), device
     )
     plan = recipe(settings)
     encoder = plan.train(problem, plan.examples(problem, signals, stages), stages)

@@ -13,12 +13,14 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
+from lista._core.images import as_images
 from lista.cli.settings import Train
 from lista.encoders import Encoder
+from lista.encoders.trainable import Trainable
 from lista.estimators.src.learned import Folds
 from lista.training.evaluation import Evaluation, code_error
 from lista.training.examples import Examples, Loss
-from lista.training.loop import Monitor, Trainable
+from lista.training.loop import Monitor
 
 SAMPLE_ROWS, MAX_ATOMS, RECONSTRUCTIONS, MAX_CURVES = 512, 400, 12, 36
 
@@ -94,12 +96,9 @@ def _measure(model: Trainable, examples: Examples, loss: Loss) -> dict[str, floa
     sample = slice(
         None, None, -(-len(examples.rows) // (SAMPLE_ROWS if model.arch != "robust" else 32))
     )
-    signals, targets = examples.batch(sample, next(model.parameters()).device)
-    codes = model(signals)
-    found = {
-        "loss": loss(signals, codes, targets).mean(),
-        "nonzero_share": (codes != 0).double().mean(),
-    }
+    signals, targets, _ = batch = examples.batch(sample, next(model.parameters()).device)
+    codes, losses = batch.judge(model, loss)
+    found = {"loss": losses.mean(), "nonzero_share": (codes != 0).double().mean()}
     if isinstance(model, Encoder):
         found["objective"] = model.problem(signals.device).objective(signals, codes).mean()
     if isinstance(model, Encoder | Folds) and targets is not None:
@@ -126,13 +125,10 @@ def _pictures(encoder: Encoder, rows: Tensor, columns: int | None, title: str) -
         for axes in figure.axes:
             axes.set_axis_off()
         return figure
-    grid, order = (
-        np.ones((lines, size[0] + 1, columns, size[1] + 1)),
-        "F" if layout.get("column_major") else "C",
-    )
-    for number, row in enumerate(rows.numpy()):
-        image = (row - row.min()) / (np.ptp(row) or 1)
-        grid[number // columns, :-1, number % columns, :-1] = image.reshape(size, order=order)
+    grid = np.ones((lines, size[0] + 1, columns, size[1] + 1))
+    for number, image in enumerate(as_images(rows.numpy(), size, layout)):
+        shades = (image - image.min()) / (np.ptp(image) or 1)
+        grid[number // columns, :-1, number % columns, :-1] = shades
     axes = figure.subplots()
     axes.imshow(grid.reshape(lines * (size[0] + 1), -1), cmap="gray", vmin=0, vmax=1)
     axes.set_axis_off()

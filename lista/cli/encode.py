@@ -12,7 +12,6 @@ from lista._core.chunks import chunks
 from lista._core.conversion import to_numpy
 from lista._core.devices import resolve_device
 from lista._core.errors import InputError
-from lista._core.progress import progress_bar
 from lista.cli import outputs
 from lista.cli.inputs import model_file, read_input
 from lista.cli.run_folder import ENCODER
@@ -33,14 +32,12 @@ def run(settings: Encode) -> None:
     dtype = np.float64 if signals.dtype == np.float64 else np.float32
 
     def parts() -> Iterator[np.ndarray]:
-        with progress_bar(True, "encode", len(signals), "row") as bar:
-            for rows in chunks(len(signals), max(signals.shape[1], shape[1])):
-                x = torch.from_numpy(to_numpy(signals[rows], dtype)).to(device)
-                codes = (encoder(x) if tol is None else encoder.refine(x, tol).codes).cpu().numpy()
-                if not np.isfinite(codes).all():
-                    raise InputError(f"the codes overflow, from row {rows.start} on")
-                yield codes
-                bar.update(len(x))
+        for rows in chunks(len(signals), max(signals.shape[1], shape[1]), title="encode"):
+            x = torch.from_numpy(to_numpy(signals[rows], dtype)).to(device)
+            codes = (encoder(x) if tol is None else encoder.refine(x, tol).codes).cpu().numpy()
+            if not np.isfinite(codes).all():
+                raise InputError(f"the codes overflow, from row {rows.start} on")
+            yield codes
 
     if output.suffix.lower() == ".csv":
         _write_table(output, parts(), shape[1], dataset.names)

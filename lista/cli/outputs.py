@@ -14,6 +14,7 @@ import numpy as np
 
 from lista._core.atomic import atomic_path
 from lista._core.errors import InputError
+from lista._core.sparse_rows import SparseRows
 
 _PLAIN_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?", re.ASCII)
 # A spreadsheet may split a line at any of these, whatever its quotes say.
@@ -81,14 +82,10 @@ def write_sparse(
         }
         files["indptr"].write(bytes(8))
         total = 0
-        for part in parts:
-            places = np.flatnonzero(part != 0)
-            ends = total + np.searchsorted(places, shape[1] * np.arange(1, len(part) + 1))
-            for name, values in zip(
-                types, (part.take(places), places % shape[1], ends), strict=True
-            ):
-                files[name].write(values.astype(types[name]).data)
-            total += len(places)
+        for counts, columns, values in map(SparseRows.pack, parts):
+            for name, array in zip(types, (values, columns, total + counts.cumsum()), strict=True):
+                files[name].write(array.astype(types[name]).data)
+            total += len(values)
         with zipfile.ZipFile(temporary, "w") as archive:
             for name, file in files.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:

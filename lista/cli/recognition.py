@@ -1,7 +1,7 @@
 """The run's path with labels: fit SRC, and score it on the held-out rows."""
 
 import dataclasses
-import time
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from lista._core import checks
 from lista._core.errors import InputError
 from lista._core.images import stored_shape
 from lista._core.memory import capacity, require_room
+from lista._core.timing import best_of
 from lista.cli.saved_stages import SavedStages
 from lista.cli.settings import Train
 from lista.cli.sources import Split
@@ -131,12 +132,8 @@ def score(classifier: SRC, test: Labelled) -> tuple[dict[str, float], np.ndarray
         metrics["teacher_share"] = float(classifier.answered_by_teacher(test.rows).mean())
     for name, model in models.items():
         model.recognize(test.rows[:1])
-        seconds: list[float] = []
-        while sum(seconds) < 0.1:  # one pause would swamp a short timing
-            start = time.perf_counter()
-            found = model.recognize(test.rows)
-            seconds.append(time.perf_counter() - start)
-        metrics[f"queries_per_second_{name}"] = len(test.rows) / min(seconds)
+        seconds, found = best_of(functools.partial(model.recognize, test.rows), 0.1, least=1)
+        metrics[f"queries_per_second_{name}"] = len(test.rows) / seconds
         metrics[f"accuracy_{name}"] = float((found.labels == test.labels).mean())
     metrics["rejected_share"] = float(1 - found.accepted.mean())
     return metrics, found.labels

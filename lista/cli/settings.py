@@ -20,7 +20,7 @@ class Data(Reading):
 
 
 @dataclass
-class Dictionary:
+class DictionarySettings:
     path: str | None
     variable: str | None
     samples: str | None
@@ -29,7 +29,7 @@ class Dictionary:
 
 
 @dataclass
-class Network:
+class EncoderSettings:
     arch: str | None
     depth: int | None
     options: dict[str, Any]
@@ -64,8 +64,8 @@ class Train:
     positive: bool
     l2: float
     data: Data
-    dictionary: Dictionary
-    encoder: Network
+    dictionary: DictionarySettings
+    encoder: EncoderSettings
     training: Training
     classifier: Classifier
 

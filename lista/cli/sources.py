@@ -18,7 +18,7 @@ from lista.data.files import existing, read_files
 from lista.data.folders import find_images
 from lista.data.patches import placed_patches, random_patches
 from lista.estimators.src.corruption import corrupt_pixels, occlude
-from lista.training.splits import hold_out, originals
+from lista.training.splits import draw_distinct, hold_out, originals
 
 SOURCES = ("digits", "files", "patches", "yaleb", "yaleb_lighting", *bundled.TORCHVISION_SETS)
 MAX_TEST_ROWS = 10_000
@@ -47,9 +47,7 @@ def load(data: Data, seed: int, scratch: Path | None) -> Split:
         if dataset.labels is not None:
             held_out = hold_out(dataset.labels, share, seed, copy_of)
         else:
-            distinct = np.unique(copy_of)
-            chosen = distinct[draw_indices(len(distinct), int(share * len(distinct)), seed, 0)]
-            held_out = np.isin(copy_of, chosen)
+            held_out = draw_distinct(copy_of, int(share * len(np.unique(copy_of))), seed)
     test = np.flatnonzero(held_out)
     # Many copies of a held-out row could make any number of them.
     test = test[draw_indices(len(test), 2 * MAX_TEST_ROWS, seed, 0)]

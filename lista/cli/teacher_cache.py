@@ -9,21 +9,21 @@ import numpy as np
 import torch
 
 import lista
-from lista._core import checks, storage
-from lista._core.conversion import Rows
+from lista._core import storage
+from lista._core.chunks import SLAB, slabs
+from lista._core.conversion import Rows, to_numpy
 from lista._core.errors import InputError
-from lista._core.progress import progress_bar
+from lista._core.sparse_rows import SparseRows
 from lista._core.storage import Tensors
 from lista.cli import interrupts
 from lista.data.disk import spool
 from lista.problem.problem import Problem
-from lista.solvers.driver import DEFAULT_TOL
+from lista.solvers.methods import DEFAULT_TOL
 from lista.training.distributed import Ranks
 from lista.training.examples import Examples, certified_examples
 from lista.training.stages import teacher_codes
 
-SHARD_ENTRIES = 2**21
-GPU_SHARD_ENTRIES = 2**24
+SHARD = "gaps", *SparseRows._fields
 
 
 def fingerprint(*parts: object) -> str:
@@ -45,28 +45,20 @@ class TeacherCache:
         self.rows_solved = self.rows_reused = 0
 
     def label(self, problem: Problem, signals: Rows) -> Examples:
-        atoms, gaps = problem.atoms, np.empty(len(signals))
-        weights = None if problem.weights is None else problem.weights.cpu().numpy()
-        settings = problem.alpha, problem.positive, atoms.l2, DEFAULT_TOL, atoms.device.type
+        penalty, gaps = problem.penalty, np.empty(len(signals))
+        weights = None if penalty.weights is None else penalty.weights.cpu().numpy()
+        settings = penalty._replace(weights=None), DEFAULT_TOL, problem.device.type
         key = fingerprint(lista.__version__, problem.dictionary.cpu().numpy(), weights, settings)
-        entries = SHARD_ENTRIES if atoms.device.type == "cpu" else GPU_SHARD_ENTRIES
-        height = max(64, entries // max(atoms.n_atoms, atoms.n_features))
+        shown = self.ranks.leads and len(signals) > 1024
+        title = "solving for the teacher's codes" if shown else None
 
         def shards() -> Iterator[np.ndarray]:
-            shown = self.ranks.leads and len(signals) > 1024
-            with progress_bar(shown, "solving for the teacher's codes", len(signals), "row") as bar:
-                for start in range(0, len(signals), height):
-                    rows = checks.as_real(signals[start : start + height], "x")
-                    with interrupts.deferred():
-                        shard = self._shard(problem, rows, fingerprint(key, rows))
-                    gaps[start : start + height], values = (
-                        shard["gaps"].numpy(),
-                        shard["values"].numpy(),
-                    )
-                    codes = np.zeros((len(rows), atoms.n_atoms), values.dtype)
-                    codes.put(shard["places"].numpy(), values)
-                    yield codes
-                    bar.update(len(rows))
+            for part in slabs(len(signals), problem.width, problem.device, SLAB // 2, title):
+                rows = to_numpy(signals[part], None)
+                with interrupts.deferred():
+                    shard = self._shard(problem, rows, fingerprint(key, rows))
+                gaps[part], *packed = (shard[name].numpy() for name in SHARD)
+                yield SparseRows(*packed).unpack(problem.operator.n_atoms)
 
         codes = spool(shards(), self.scratch)
         return certified_examples(signals, codes, gaps, DEFAULT_TOL)
@@ -84,14 +76,9 @@ class TeacherCache:
         part = None
         if end > first:
             codes, gaps = teacher_codes(problem, rows[first:end])
-            places = np.flatnonzero(codes.numpy() != 0)
-            part = (
-                (places + first * codes.shape[1]).astype(np.int32),
-                codes.numpy().take(places),
-                gaps,
-            )
+            part = gaps, *SparseRows.pack(codes.numpy())
         joined = map(np.concatenate, zip(*filter(None, self.ranks.gather(part)), strict=True))
-        shard = dict(zip(("places", "values", "gaps"), map(torch.from_numpy, joined), strict=True))
+        shard = dict(zip(SHARD, map(torch.from_numpy, joined), strict=True))
         if path is not None:
             path.parent.mkdir(0o700, parents=True, exist_ok=True)
             storage.save(path, "codes", {}, shard, private=True)

@@ -91,7 +91,10 @@ def _work(settings: Train, folder: Path | None, ranks: Ranks, device: torch.devi
             recognition.fit(
                 classifier, samples, settings, stages.within("src") if encoder else stages
             )
-            classifier.layout_, metrics["gallery_samples"] = dict(dataset.layout), len(samples.rows)
+            classifier.layout_, metrics["gallery_samples"] = (
+                dataset.layout.copy(),
+                len(samples.rows),
+            )
             half = recognition.fit_half(classifier, samples, stages) if len(split.test) else None
             if encoder is None and (encoder := getattr(classifier, "encoder_", None)):
                 metrics["encoder_holds_samples"] = True

@@ -127,15 +127,22 @@ class Images(NamedTuple):
 def load_images(
     path: PathLike, size: Sequence[int] | str | None = None, pixel_scale: float | None = None
 ) -> Images:
-    """Grey float32 images from 0 to 1, (count, height, width), from a file, a folder or a zip.
+    """Read a file, a folder or a zip of images.
 
     Each one's label is its sub-folder, if there are several. Other files are skipped.
-    For example, `images, labels, names = load_images("faces", (32, 28))`.
 
     Args:
         size: (height, width), or "full" for the commonest size. By default that size is shrunk
             to about 1,024 pixels, as the commands shrink it.
         pixel_scale: The value of white in 32-bit TIFFs, such as 255 for floats up to that.
+
+    Returns:
+        Grey float32 `images` from 0 to 1, (count, height, width), their `labels` and their `names`.
+
+    >>> from PIL import Image
+    >>> Image.new("L", (40, 30), 255).save("white.png")
+    >>> lista.load_images("white.png", (1, 2)).images.tolist()
+    [[[1.0, 1.0]]]
     """
     if not (path := Path(path).expanduser()).exists():
         raise InputError(f"there is no file or folder at {path}")

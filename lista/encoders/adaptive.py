@@ -8,9 +8,9 @@ from torch import Tensor
 from lista._core import checks
 from lista._core.storage import Tensors
 from lista.encoders.alista import analytic_matrix
-from lista.encoders.base import Encoder, Weights
+from lista.encoders.base import Encoder
 from lista.encoders.tied_lista import momentum_weights
-from lista.kernels.layers import Layers, Value
+from lista.kernels.layers import Layers
 from lista.problem.problem import Problem
 
 
@@ -55,16 +55,17 @@ class AdaptiveLISTA(Encoder):
         return {"D": self.D, "W": self.W, "units": self.units, **layers, **momenta}
 
     @staticmethod
-    def unroll(layers: Layers, x: Value, weights: Weights, depth: int, **options: Any) -> Value:
-        residual, codes, previous = x, None, None
+    def unroll(layers: Layers, x: Tensor, weights: Tensors, depth: int, **options: Any) -> Tensor:
+        residual = x
+        past: list[Tensor] = []  # the last two codes, latest first
         for layer in range(depth + 1):
-            if codes is not None:
-                residual = layers.mix((1, x), (-1, layers.linear(codes, weights["D"])))
+            if past:
+                residual = layers.mix((1, x), (-1, layers.linear(past[0], weights["D"])))
             pull = layers.linear(residual, weights["W"])
-            terms = zip(("steps", "ahead", "behind"), (pull, codes, previous), strict=True)
-            moved = layers.mix(*((weights[k][layer], v) for k, v in terms if v is not None))
-            previous, codes = codes, layers.select(moved, weights["thresholds"][layer], noise=pull)
-        return layers.mix((weights["units"], codes))
+            terms = zip(("steps", "ahead", "behind"), (pull, *past), strict=False)
+            moved = layers.mix(*((weights[name][layer], value) for name, value in terms))
+            past = [layers.select(moved, weights["thresholds"][layer], noise=pull), *past[:1]]
+        return layers.mix((weights["units"], past[0]))
 
     def step_sizes(self) -> dict[str, float]:
         return {"log_steps": 0.005, "log_levels": 0.01, "momentum": 0.005}

@@ -7,9 +7,10 @@ from torch import Tensor
 
 from lista._core import checks
 from lista._core.storage import Tensors
-from lista.encoders.base import Encoder, Weights, log_thresholds, root_mean_square
+from lista.encoders.base import Encoder, log_thresholds
+from lista.encoders.trainable import root_mean_square
 from lista.kernels import warm_start
-from lista.kernels.layers import Layers, Value
+from lista.kernels.layers import Layers, Term
 from lista.problem.problem import Problem
 
 
@@ -69,13 +70,13 @@ class LADMM(Encoder):
         }
 
     @staticmethod
-    def unroll(layers: Layers, x: Value, weights: Weights, depth: int, **options: Any) -> Value:
-        aims, state, reflected = layers.linear(x, weights["basis"]), None, None
+    def unroll(layers: Layers, x: Tensor, weights: Tensors, depth: int, **options: Any) -> Tensor:
+        aims, state, reflected = layers.linear(x, weights["basis"]), x, x
         for layer in range(depth + 1):
             a, b, c, d = (weights["mixing"][4 * layer + part] for part in range(4))
-            if state is None:
+            if not layer:
                 misfit = layers.mix((weights["gains"][layer], aims))
-                terms = [(1, layers.linear(misfit, weights["first"]))]
+                terms: list[Term] = [(1, layers.linear(misfit, weights["first"]))]
             else:
                 fitted = layers.linear(reflected, weights["down"])
                 misfit = layers.mix(

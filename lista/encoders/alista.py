@@ -49,8 +49,8 @@ class ALISTA(LISTACP):
 
     @staticmethod
     def candidates(problem: Problem, signals: Tensor) -> list[dict[str, Any]]:
-        depth = max(float(problem.largest_useful_alpha(signals).mean()) / problem.alpha, 1)
-        levels, coolings = (0.1 * depth, 0.2 * depth, 0.4 * depth), (0.6, 0.7, 0.8, 0.9)
+        hard = max(float(problem.difficulty(signals).mean()), 1)
+        levels, coolings = (0.1 * hard, 0.2 * hard, 0.4 * hard), (0.6, 0.7, 0.8, 0.9)
         return [{}, *({"level": level, "cooling": rate} for level in levels for rate in coolings)]
 
     def step_sizes(self) -> dict[str, float]:

@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from lista._core import checks, storage
 from lista._core.atomic import PathLike
+from lista._core.chunks import CACHED, slabs
 from lista._core.conversion import ArrayLike, float_type, to_tensor
-from lista._core.devices import CPU, Device
+from lista._core.devices import Device
 from lista._core.errors import InputError
 from lista._core.memory import require_room
 from lista._core.norms import row_scales
@@ -18,14 +19,16 @@ from lista._core.storage import Tensors
 from lista.encoders.definition import DefinedModule, Definition
 from lista.encoders.inference import Network
 from lista.encoders.preprocessing import Preprocessing
-from lista.kernels.cpu.program import Program
-from lista.kernels.layers import Layers, Value, Weight
-from lista.problem.dictionary import cached_atoms
+from lista.kernels.layers import Layers
+from lista.kernels.program import Program
+from lista.problem.certificate import certify
+from lista.problem.operator import Operator
+from lista.problem.penalty import Penalty
 from lista.problem.problem import Problem
-from lista.solvers.driver import DEFAULT_TOL, slab_height, solve
+from lista.solvers.methods import DEFAULT_TOL
 from lista.solvers.solution import Solution
+from lista.solvers.solve import solve_problem
 
-Weights = dict[str, Weight]
 ARCHITECTURES: dict[str, type["Encoder"]] = {}
 MAX_DEPTH = 10_000
 BYTES_TO_BUILD = 24  # a weight: twice in float64, then twice in float32
@@ -37,12 +40,16 @@ class Encoder(DefinedModule):
     Untrained, an encoder of depth d is d + 1 steps of its parent iteration.
 
     Args:
-        dictionary, alpha, positive, weights, l2: The lasso, as for `lista.solve`.
+        dictionary, alpha, positive, weights, l2: The lasso, as for `lista.solve`; or a `Problem`.
         depth: The number of layers after the first shrinkage.
         signal_scale: About the norm of a signal. The layers see data near 1, whatever it is.
         options: Those of the architecture.
 
-    An architecture gives `start`, `unroll`, `step_sizes`, `derive`, and perhaps `candidates`.
+    An architecture gives `start` and `unroll`, and perhaps `derive`, `step_sizes` and `candidates`.
+
+    >>> encoder = lista.encoders.ARCHITECTURES["lista"](torch.eye(2), alpha=1.0, depth=3)
+    >>> encoder(torch.tensor([[3.0, 0.5]])).tolist()
+    [[2.0, 0.0]]
     """
 
     fixed: ClassVar[tuple[str, ...]] = ()  # the tensors from `start` that are not learned
@@ -61,14 +68,11 @@ class Encoder(DefinedModule):
 
     def derive(self) -> Tensors:
         """The weights that `unroll` reads, from the tensors that are learned."""
-        raise NotImplementedError
+        return {name: getattr(self, name) for name in self._tensor_names}
 
     @staticmethod
-    def unroll(layers: Layers, x: Value, weights: Weights, depth: int, **options: Any) -> Value:
-        raise NotImplementedError
-
-    def step_sizes(self) -> dict[str, float]:
-        """For each parameter, how far an optimiser's step may move an entry."""
+    def unroll(layers: Layers, x: Tensor, weights: Tensors, depth: int, **options: Any) -> Tensor:
+        """The codes of rows, in any torch code. If it uses only `layers`, it gets the fast path."""
         raise NotImplementedError
 
     @staticmethod
@@ -87,8 +91,8 @@ class Encoder(DefinedModule):
 
     def __init__(
         self,
-        dictionary: ArrayLike,
-        alpha: float,
+        dictionary: ArrayLike | Operator | Problem,
+        alpha: float | None = None,
         depth: int = 7,
         *,
         positive: bool = False,
@@ -97,9 +101,11 @@ class Encoder(DefinedModule):
         signal_scale: float | None = None,
         **options: Any,
     ) -> None:
-        problem = Problem.create(
-            dictionary, alpha, positive=positive, weights=weights, l2=l2, device="cpu"
-        )
+        if isinstance(dictionary, Problem):
+            problem = Problem.create(*dictionary, "cpu")
+        else:
+            penalty = Penalty.create(checks.number(alpha, "alpha"), positive, weights, l2)
+            problem = Problem.create(dictionary, penalty, "cpu")
         depth, options = self.check(depth, options)
         n_atoms, n_features = problem.dictionary.shape
         job = f"{self.arch} of depth {depth} on {n_atoms:,} atoms"
@@ -108,27 +114,28 @@ class Encoder(DefinedModule):
         # A little over the norm, so that unit atoms get the scale 1 however they were rounded.
         atom_scale = float(row_scales(1.01 * problem.atoms.norms.median()[None]))
         if signal_scale is None:
-            signal_scale = problem.alpha / atom_scale
+            signal_scale = problem.penalty.alpha / atom_scale
         signal_scale = checks.number(signal_scale, "signal_scale")
-        atoms = problem.atoms
+        scaled = problem.with_penalty(alpha=problem.penalty.alpha / atom_scale / signal_scale)
         if atom_scale != 1:
-            ridge = atoms.l2 / atom_scale / atom_scale
-            atoms = cached_atoms(problem.dictionary / atom_scale, ridge, CPU)
-        scaled = problem._replace(atoms=atoms, alpha=problem.alpha / atom_scale / signal_scale)
+            penalty = scaled.penalty._replace(l2=problem.penalty.l2 / atom_scale / atom_scale)
+            scaled = Problem.create(problem.dictionary / atom_scale, penalty)
         description = {
             "arch": self.arch,
             "depth": depth,
             "options": options,
-            "alpha": problem.alpha,
-            "positive": problem.positive,
-            "l2": problem.atoms.l2,
+            "alpha": problem.penalty.alpha,
+            "positive": problem.penalty.positive,
+            "l2": problem.penalty.l2,
             "scales": [1 / signal_scale, signal_scale / atom_scale],
         }
-        started = self.start(scaled, depth, **options)
-        tensors = {name: value.float().contiguous().clone() for name, value in started.items()}
+        tensors = {}
+        for name, value in self.start(scaled, depth, **options).items():
+            as_it_is = name in self.fixed and not value.is_floating_point()
+            tensors[name] = (value if as_it_is else value.float()).detach().contiguous().clone()
         tensors = storage.prefixed("network", tensors) | {"dictionary": problem.dictionary.clone()}
-        if problem.weights is not None:
-            tensors["weights"] = problem.weights.clone()
+        if problem.penalty.weights is not None:
+            tensors["weights"] = problem.penalty.weights.clone()
         self._assemble(description, tensors)
 
     @classmethod
@@ -199,38 +206,44 @@ class Encoder(DefinedModule):
         network = Network(self.unroll, depth, self.options, self.positive, self.network.scales)
         return network(self._prepare(x), self.derive(), self.training)
 
-    def record(self) -> Program:
-        """The layers as a program. Recording them checks that options and shapes fit."""
-        shapes = {name: tuple(weight.shape) for name, weight in self.derive().items()}
-        return self.network.program(self._definition.dictionary.shape[1], shapes)
+    def record(self) -> Program | None:
+        """The layers as a program for the kernels, if they can be one."""
+        return self.network.program(self._definition.dictionary.shape[1], self.derive())
+
+    def cost(self) -> tuple[int, int]:
+        """About how many multiply-adds a row takes, and how many values it goes through."""
+        if program := self.record():
+            return program.recorded.products, program.recorded.entries
+        per_layer = sum(weight.numel() for weight in self.derive().values())
+        return (self.depth + 1) * per_layer, (self.depth + 1) * 4 * len(self._definition.dictionary)
 
     def problem(self, device: Device = None) -> Problem:
         """The lasso whose codes this encoder approximates."""
-        atoms = self._definition.dictionary
-        return Problem.create(atoms, self.alpha, device=device, **self._lasso_options())
-
-    def _lasso_options(self) -> dict[str, Any]:
-        return {"positive": self.positive, "weights": self.atom_weights, "l2": self.l2}
+        return self._definition.problem(device)
 
     @torch.no_grad()
     def gap(self, x: ArrayLike) -> Tensor:
-        """The duality gap of each row's learned code, over its objective."""
+        """Returns the duality gap of each row's learned code over its objective, (...).
+
+        >>> lista.encoders.LISTA(torch.eye(2), 1.0).gap([[3.0, 0.5]]).tolist()
+        [0.0]
+        """
         signals, codes = self._prepare(x), self(x)
-        problem = self.problem(signals.device)
-        device = problem.atoms.device
-        height = slab_height(problem, in_numba=False)
-        slabs = (part.reshape(-1, part.shape[-1]).split(height) for part in (signals, codes))
-        gaps = [
-            problem.certify(s.to(device), z.to(device)).gap for s, z in zip(*slabs, strict=True)
-        ]
-        return torch.cat(gaps).reshape(signals.shape[:-1]).to(signals.dtype).to(signals.device)
+        problem, gaps = self.problem(signals.device), signals.new_empty(signals.shape[:-1])
+        pair = [part.reshape(-1, part.shape[-1]) for part in (signals, codes)]
+        for rows in slabs(gaps.numel(), problem.width, problem.device, CACHED):
+            gaps.view(-1)[rows] = certify(problem, *(p[rows].to(problem.device) for p in pair)).gap
+        return gaps
 
     @torch.no_grad()
     def refine(self, x: ArrayLike, tol: float = DEFAULT_TOL) -> Solution:
-        """Certified codes: the teacher, started from the learned ones."""
+        """Returns certified codes, as `lista.solve` does: the teacher's, started from these.
+
+        >>> lista.encoders.LISTA(torch.eye(2), 1.0).refine([[3.0, 0.5]]).codes.tolist()
+        [[2.0, 0.0]]
+        """
         signals, start = self._prepare(x), self(x).nan_to_num(0, 0, 0)
-        atoms, options = self._definition.dictionary, self._lasso_options()
-        return solve(signals, atoms, self.alpha, tol=tol, init=start, **options)
+        return solve_problem(self.problem(signals.device), checks.as_real(signals, "x"), tol, start)
 
     def describe(self) -> tuple[dict[str, Any], Tensors]:
         steps, projection = self.preprocessing.describe()
@@ -246,10 +259,11 @@ class Encoder(DefinedModule):
         encoder._assemble(description, tensors)
         projection = storage.section("preprocessing", tensors)
         encoder.preprocessing = Preprocessing.restore(description["preprocessing"], projection)
-        shape = encoder.record().n_outputs, encoder.preprocessing.n_features
-        if tensors["dictionary"].shape != shape:
+        program, first = encoder.eval().record(), encoder.preprocessing
+        width = program.result.width if program else encoder(np.ones(first.n_inputs)).shape[-1]
+        if tensors["dictionary"].shape != (width, first.n_features):
             raise InputError("the encoder's weights do not fit its dictionary")
-        return encoder.eval()
+        return encoder
 
     @torch.no_grad()
     def save(self, path: PathLike) -> None:
@@ -274,13 +288,14 @@ class Encoder(DefinedModule):
 
 
 def load_encoder(path: PathLike) -> Encoder:
-    """The encoder that `Encoder.save` wrote, on the CPU and in eval mode. Runs no stored code."""
+    """Returns the encoder that `Encoder.save` wrote, on the CPU, in eval mode. Runs no stored code.
+
+    >>> lista.encoders.LISTA(torch.eye(2), 1.0).save("encoder.safetensors")
+    >>> lista.load_encoder("encoder.safetensors")([3.0, 0.5]).tolist()
+    [2.0, 0.0]
+    """
     with storage.load(path, "encoder") as (description, tensors):
         return Encoder.restore(description, tensors)
-
-
-def root_mean_square(tensor: Tensor) -> float:
-    return float(tensor.detach().double().square().mean().sqrt())
 
 
 def log_thresholds(problem: Problem, step: Tensor | float) -> Tensor:

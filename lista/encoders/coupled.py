@@ -2,10 +2,13 @@
 
 from typing import Any
 
+from torch import Tensor
+
 from lista._core import checks
 from lista._core.errors import InputError
-from lista.encoders.base import Encoder, Weights
-from lista.kernels.layers import Layers, Value
+from lista._core.storage import Tensors
+from lista.encoders.base import Encoder
+from lista.kernels.layers import Layers
 
 
 class CoupledEncoder(Encoder):
@@ -13,16 +16,21 @@ class CoupledEncoder(Encoder):
 
     @staticmethod
     def unroll(
-        layers: Layers, x: Value, weights: Weights, depth: int, support: float = 0.0, **options: Any
-    ) -> Value:
+        layers: Layers,
+        x: Tensor,
+        weights: Tensors,
+        depth: int,
+        support: float = 0.0,
+        **options: Any,
+    ) -> Tensor:
         """With `support`, the largest entries go unshrunk: that share of them by the last layer."""
         if checks.number(support, "support", zero=True) >= 1:
             raise InputError(f"support must be under 1, not {support}")
-        codes, residual, n_atoms = None, x, weights["D"].shape[0]
+        codes, residual, n_atoms = x, x, weights["D"].shape[0]
         n_layers = weights["thresholds"].shape[0]
         for layer in range(depth + 1):
             terms, thresholds = [], weights["thresholds"][layer]
-            if codes is not None:
+            if layer:
                 residual = layers.mix((1, x), (-1, layers.linear(codes, weights["D"])))
                 terms.append((weights["decay"][layer], codes))
             matrix = weights["W"] if len(weights["W"].shape) == 2 else weights["W"][layer]

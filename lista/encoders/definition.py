@@ -3,16 +3,20 @@
 import copy
 import json
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import safetensors.torch
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from lista._core import storage
+from lista._core.devices import Device
 from lista._core.errors import InputError
 from lista._core.storage import Tensors
 from lista.encoders.preprocessing import Preprocessing
+from lista.encoders.trainable import Trainable
+from lista.problem.penalty import Penalty
+from lista.problem.problem import Problem
 
 STATE_KEY = "definition"
 
@@ -27,6 +31,11 @@ class Definition(NamedTuple):
     def tensors(self) -> Tensors:
         weights = {} if self.atom_weights is None else {"weights": self.atom_weights}
         return {"dictionary": self.dictionary} | weights
+
+    def problem(self, device: Device) -> Problem:
+        alpha, positive, l2 = (self.description[name] for name in ("alpha", "positive", "l2"))
+        penalty = Penalty.create(alpha, positive, self.atom_weights, l2)
+        return Problem.create(self.dictionary, penalty, device)
 
     def packed(self, **more: Any) -> Tensor:
         """As bytes, which any format for state dicts can hold."""
@@ -58,10 +67,9 @@ def _described(name: str) -> Any:
     return _read_only(name, lambda definition: definition.description[name])
 
 
-class DefinedModule(nn.Module):
+class DefinedModule(Trainable):
     """A module whose definition changes only together with all its weights, from a state dict."""
 
-    arch: ClassVar[str]
     preprocessing: Preprocessing
     _definition: Definition
 

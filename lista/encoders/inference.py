@@ -3,16 +3,14 @@
 import functools
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
 from lista._core.storage import Tensors
-from lista.kernels.cpu import jit
-from lista.kernels.cpu.program import Program
-from lista.kernels.dispatch import FusedLayers
+from lista.kernels import backend
 from lista.kernels.layers import Layers
+from lista.kernels.program import Program, Unroll, record
 
 _PLAIN = (Tensor, torch.nn.Parameter)
 
@@ -21,43 +19,49 @@ class Network:
     """An encoder's layers, apart from its weights."""
 
     def __init__(
-        self, unroll: Any, depth: int, options: dict[str, Any], positive: bool, scales: list[float]
+        self,
+        unroll: Unroll,
+        depth: int,
+        options: dict[str, Any],
+        positive: bool,
+        scales: list[float],
     ) -> None:
         self.unroll = functools.partial(unroll, depth=depth, **options)
         self.positive, self.scales = positive, scales
-        self.programs: dict[tuple[Any, ...], Program] = {}
+        self.programs: dict[tuple[Any, ...], Program | None] = {}
 
-    def in_torch(self, x: Tensor, weights: Tensors, layers: type[Layers] = Layers) -> Tensor:
-        dtype = next(iter(weights.values())).dtype
+    def in_torch(self, x: Tensor, weights: Tensors) -> Tensor:
+        dtype = next(weight.dtype for weight in weights.values() if weight.is_floating_point())
         # Scale in the wider of the two types, where data of any size fits.
         wide = torch.promote_types(x.dtype, dtype)
-        codes = self.unroll(layers(self.positive), (x.to(wide) * self.scales[0]).to(dtype), weights)
+        codes = self.unroll(Layers(self.positive), (x.to(wide) * self.scales[0]).to(dtype), weights)
         return codes.to(wide) * self.scales[1]
 
-    def program(self, n_features: int, shapes: dict[str, tuple[int, ...]]) -> Program:
-        key = n_features, *shapes.values()
+    def program(self, n_features: int, weights: Tensors) -> Program | None:
+        key = n_features, *(weight.shape for weight in weights.values())
         if key not in self.programs:
-            self.programs[key] = Program(self.unroll, shapes, n_features, self.positive)
+            shapes = {name: tuple(weight.shape) for name, weight in weights.items()}
+            self.programs[key] = record(self.unroll, shapes, n_features, self.positive)
         return self.programs[key]
 
     def fused(self, x: Tensor, weights: Tensors) -> Tensor:
-        if x.is_cuda:
-            return self.in_torch(x, weights, FusedLayers)
-        arrays = {name: _kernel_array(weight) for name, weight in weights.items()}
-        program = self.program(x.shape[-1], {name: array.shape for name, array in arrays.items()})
-        if x.dtype is torch.float32 and all(1e-30 < scale < 1e30 for scale in self.scales):
-            return torch.from_numpy(program.run(_kernel_array(x), arrays, *self.scales))
-        signals = _kernel_array((x.double() * self.scales[0]).float())
-        return (
-            torch.from_numpy(program.run(signals, arrays, 1.0, 1.0)).double().mul_(self.scales[1])
-        )
+        if (program := self.program(x.shape[-1], weights)) is None:
+            codes = None
+        elif x.dtype is torch.float32 and all(1e-30 < scale < 1e30 for scale in self.scales):
+            codes = backend.attempt("run_program", x, weights, program, *self.scales)
+        else:
+            signals = (x.double() * self.scales[0]).float()
+            codes = backend.attempt("run_program", signals, weights, program, 1.0, 1.0)
+            codes = codes if codes is None else codes.double().mul_(self.scales[1])
+        return self.in_torch(x, weights) if codes is None else codes
 
     def __call__(self, x: Tensor, weights: Tensors, training: bool) -> Tensor:
         if torch.compiler.is_compiling() or not _can_fuse(x, weights):
             return self.in_torch(x, weights)
         if not torch.is_grad_enabled() or not any(t.requires_grad for t in (x, *weights.values())):
             return self.fused(x, weights)
-        if training or x.requires_grad:  # a backward pass is all but certain
+        # In the first two cases a backward pass is all but certain.
+        if training or x.requires_grad or self.program(x.shape[-1], weights) is None:
             return self.in_torch(x, weights)
         return _Recomputed.apply(self, list(weights), x, *weights.values())
 
@@ -65,16 +69,11 @@ class Network:
         return self.__dict__ | {"programs": {}}  # they are laid out for this processor
 
 
-def _kernel_array(tensor: Tensor) -> np.ndarray:
-    return np.ascontiguousarray(tensor.detach().numpy() if tensor.requires_grad else tensor.numpy())
-
-
 def _can_fuse(x: Tensor, weights: Tensors) -> bool:
-    """Whether nothing is watching the operations, and the kernels have this device and type."""
+    """Whether nothing is watching the operations, and the weights suit the kernels."""
     on_cpu = x.is_cpu
     return (
         type(x) in _PLAIN
-        and (jit.ENABLED if on_cpu else x.is_cuda)
         and not torch.jit.is_tracing()
         and not torch.is_autocast_enabled("cpu" if on_cpu else "cuda")
         and not torch._C._are_functorch_transforms_active()

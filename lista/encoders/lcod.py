@@ -2,9 +2,12 @@
 
 from typing import Any
 
+from torch import Tensor
+
 from lista._core.storage import Tensors
-from lista.encoders.base import Encoder, Weights, log_thresholds, root_mean_square
-from lista.kernels.layers import Layers, Value
+from lista.encoders.base import Encoder, log_thresholds
+from lista.encoders.trainable import root_mean_square
+from lista.kernels.layers import Layers
 from lista.problem.problem import Problem
 
 
@@ -33,7 +36,7 @@ class LCoD(Encoder):
         return {"W": self.W, "S": self.S, "thresholds": thresholds, "units": self.units}
 
     @staticmethod
-    def unroll(layers: Layers, x: Value, weights: Weights, depth: int, **options: Any) -> Value:
+    def unroll(layers: Layers, x: Tensor, weights: Tensors, depth: int, **options: Any) -> Tensor:
         drive, thresholds = layers.linear(x, weights["W"]), weights["thresholds"]
         drive = layers.descend(drive, weights["S"], thresholds, depth)
         return layers.shrink((1, drive), thresholds=thresholds, blend=(weights["units"],))[1]

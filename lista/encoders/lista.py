@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from lista._core.storage import Tensors
-from lista.encoders.base import Encoder, Weights, log_thresholds, root_mean_square
+from lista.encoders.base import Encoder, log_thresholds
 from lista.encoders.tied_lista import TiedLISTA, extrapolated
-from lista.kernels.layers import Layers, Term, Value
+from lista.encoders.trainable import root_mean_square
+from lista.kernels.layers import Layers, Term
 from lista.problem.problem import Problem
 
 FACTORED_FROM = 3  # atoms for each of their dimensions; with fewer, skipping zeros in z is quicker
@@ -25,11 +26,14 @@ class LISTA(Encoder):
 
     @staticmethod
     def start(problem: Problem, depth: int, factored: bool = False) -> Tensors:
-        atoms, step = problem.atoms, 1 / problem.atoms.lipschitz
-        tensors = {"W": step * atoms.dictionary.T, "log_thresholds": log_thresholds(problem, step)}
+        atoms, step = problem.atoms, 1 / problem.lipschitz
+        tensors = {
+            "W": step * problem.dictionary.T,
+            "log_thresholds": log_thresholds(problem, step),
+        }
         diagonal = torch.full_like(atoms.norms, 1 - step * atoms.l2)
         if not factored:
-            return tensors | {"S": diagonal.diag() - atoms.dictionary @ tensors["W"]}
+            return tensors | {"S": diagonal.diag() - problem.dictionary @ tensors["W"]}
         factor = atoms.spectrum.factor * atoms.norms[:, None] * step**0.5
         return tensors | {"U": factor, "V": -factor.T, "diagonal": diagonal}
 
@@ -66,7 +70,7 @@ class LISTA(Encoder):
         return matrices | {"thresholds": self.log_thresholds.exp()}
 
     @staticmethod
-    def unroll(layers: Layers, x: Value, weights: Weights, depth: int, **options: Any) -> Value:
+    def unroll(layers: Layers, x: Tensor, weights: Tensors, depth: int, **options: Any) -> Tensor:
         drive, thresholds = layers.linear(x, weights["W"]), weights["thresholds"]
         (_, codes), previous = layers.shrink((1, drive), thresholds=thresholds), None
         for layer in range(depth):
@@ -91,7 +95,7 @@ def _multiply_out(tensors: Tensors) -> None:
     tensors["S"] = tensors.pop("diagonal").diag().addmm(tensors.pop("U"), tensors.pop("V"))
 
 
-def _times_s(layers: Layers, weights: Weights, codes: Value) -> list[Term]:
+def _times_s(layers: Layers, weights: Tensors, codes: Tensor) -> list[Term]:
     if "S" in weights:
         return [(1, layers.linear(codes, weights["S"]))]
     lateral = layers.linear(layers.linear(codes, weights["U"]), weights["V"])

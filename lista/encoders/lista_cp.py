@@ -6,9 +6,10 @@ import torch
 
 from lista._core import checks
 from lista._core.storage import Tensors
-from lista.encoders.base import log_thresholds, root_mean_square
+from lista.encoders.base import log_thresholds
 from lista.encoders.coupled import CoupledEncoder
 from lista.encoders.tied_lista import first_thresholds, preconditioned_candidates, spectral_gains
+from lista.encoders.trainable import root_mean_square
 from lista.problem.problem import Problem
 
 
@@ -32,8 +33,8 @@ class LISTACP(CoupledEncoder):
         level: float | None = None,
     ) -> Tensors:
         atoms, zeros = problem.atoms, torch.zeros(depth + 1, 1)
-        step = 1 / atoms.lipschitz
-        matrix = step * atoms.dictionary.T
+        step = 1 / problem.lipschitz
+        matrix = step * problem.dictionary.T
         penalties = log_thresholds(
             problem, step if level is None else checks.number(level, "level")
         )
@@ -42,7 +43,7 @@ class LISTACP(CoupledEncoder):
             matrix = basis * spectral_gains(problem, rho) @ factor.T / atoms.norms
             penalties = first_thresholds(problem, rho, level) - atoms.norms.log()
         return {
-            "D": atoms.dictionary,
+            "D": problem.dictionary,
             "W": matrix.expand(depth + 1, -1, -1),
             "decay": zeros + 1 - step * atoms.l2,
             "log_penalties": penalties,

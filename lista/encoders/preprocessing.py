@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from lista._core import checks
 from lista._core.errors import InputError
+from lista._core.images import Layout
 from lista._core.storage import Tensors
 
 NORMS = ("none", "unit", "std")
@@ -20,7 +21,7 @@ class Preprocessing(nn.Module):
         projection: (n_inputs, n_features), or None to keep the row as it is.
         center: Remove each row's own mean.
         norm: "unit" scales each row to a norm of 1, "std" to a root mean square of 1.
-        layout: How the commands turn files into raw rows; see `data.dataset.Layout`.
+        layout: How the commands turn files into raw rows.
     """
 
     projection: Tensor | None
@@ -31,10 +32,10 @@ class Preprocessing(nn.Module):
         projection: Tensor | None = None,
         center: bool = False,
         norm: str = "none",
-        layout: dict[str, Any] | None = None,
+        layout: Layout | None = None,
     ) -> None:
         super().__init__()
-        self.n_inputs, self.center, self.layout = n_inputs, center, layout or {}
+        self.n_inputs, self.center, self.layout = n_inputs, center, layout or Layout()
         self.norm = checks.choice(norm, "norm", NORMS)
         if projection is not None and (projection.ndim != 2 or len(projection) != n_inputs):
             raise InputError(f"the projection must have {n_inputs} rows")

@@ -19,8 +19,8 @@ class StepLISTA(CoupledEncoder):
             "D": problem.dictionary,
             "W": problem.dictionary.T,
             "penalties": log_thresholds(problem, 1.0).exp(),
-            "ridge": torch.tensor([problem.atoms.l2]),
-            "log_steps": torch.full((depth + 1, 1), 1 / problem.atoms.lipschitz).log(),
+            "ridge": torch.tensor([problem.penalty.l2]),
+            "log_steps": torch.full((depth + 1, 1), 1 / problem.lipschitz).log(),
         }
 
     def derive(self) -> Tensors:

@@ -2,10 +2,11 @@
 
 from typing import Any
 
+from torch import Tensor
+
 from lista._core.storage import Tensors
 from lista.encoders.admm import LADMM
-from lista.encoders.base import Weights
-from lista.kernels.layers import Layers, Term, Value
+from lista.kernels.layers import Layers, Term
 from lista.problem.problem import Problem
 
 
@@ -40,13 +41,13 @@ class TiedADMM(LADMM):
         }
 
     @staticmethod
-    def unroll(layers: Layers, x: Value, weights: Weights, depth: int, **options: Any) -> Value:
-        aims, state, state_down, codes = layers.linear(x, weights["basis"]), None, None, None
+    def unroll(layers: Layers, x: Tensor, weights: Tensors, depth: int, **options: Any) -> Tensor:
+        aims, state, state_down, codes = layers.linear(x, weights["basis"]), x, x, x
         for layer in range(depth + 1):
             misfits = [(weights["gains"][layer], aims)]
             past: list[Term] = []
             past_down: list[Term] = []
-            if codes is not None:
+            if layer:
                 codes_down = layers.linear(codes, weights["down"])
                 misfits.append((weights["code_losses"][layer], codes_down))
                 misfits.append((weights["state_losses"][layer], state_down))

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from lista._core import checks
 from lista._core.storage import Tensors
-from lista.encoders.base import Encoder, Weights, log_thresholds
+from lista.encoders.base import Encoder, log_thresholds
 from lista.kernels import warm_start
-from lista.kernels.layers import Layers, Term, Value
+from lista.kernels.layers import Layers, Term
 from lista.problem.problem import Problem
 
 BANDS = torch.arange(-3.0, 8.0, device="cpu")  # eigenvalue / rho, as powers of four
@@ -33,7 +33,7 @@ def preconditioned_candidates(problem: Problem, signals: Tensor) -> list[dict[st
     penalties, found = problem.thresholds() / problem.atoms.norms, []
     for rho in typical / 4, typical, 4 * typical:
         step = signals.double() @ basis * spectral_gains(problem, rho) @ factor.T
-        if peak := float((problem.pull(step) / penalties).amax(-1).median()):
+        if peak := float((problem.penalty.pull(step) / penalties).amax(-1).median()):
             found += [{"rho": rho, "level": share * peak} for share in (0.03, 0.07, 0.15, 0.3)]
     return [{}, *found]
 
@@ -99,18 +99,18 @@ class TiedLISTA(Encoder):
         return weights | (momentum_weights(self.momentum) if hasattr(self, "momentum") else {})
 
     @staticmethod
-    def unroll(layers: Layers, x: Value, weights: Weights, depth: int, **options: Any) -> Value:
-        aims, codes, previous = layers.linear(x, weights["basis"]), None, None
+    def unroll(layers: Layers, x: Tensor, weights: Tensors, depth: int, **options: Any) -> Tensor:
+        aims, codes, previous = layers.linear(x, weights["basis"]), x, None
         for layer in range(depth + 1):
             misfits = [(weights["gains"], aims)]
             kept: list[Term] = []
-            if codes is not None:
+            if layer:
                 point = extrapolated(layers, weights, layer - 1, codes, previous)
                 misfits.append((weights["losses"], layers.linear(point, weights["down"])))
                 kept.append((weights["diagonal"], point))
             pull = weights["steps"], layers.linear(layers.mix(*misfits), weights["up"])
             blend = (weights["units"],) if layer == depth else ()
-            previous = codes
+            previous = codes if layer else None
             _, codes = layers.shrink(pull, *kept, thresholds=weights["thresholds"], blend=blend)
         return codes
 
@@ -137,8 +137,8 @@ def momentum_weights(momentum: Tensor) -> Tensors:
 
 
 def extrapolated(
-    layers: Layers, weights: Weights, layer: int, codes: Value, previous: Value
-) -> Value:
+    layers: Layers, weights: Tensors, layer: int, codes: Tensor, previous: Tensor | None
+) -> Tensor:
     """codes + momentum * (codes - previous), in a network that has `momentum_weights`."""
     if "ahead" not in weights:
         return codes

@@ -10,7 +10,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from lista._core import checks
 from lista._core.conversion import ArrayLike, to_numpy
-from lista.solvers.driver import DEFAULT_TOL, solve
+from lista.solvers.methods import DEFAULT_TOL
+from lista.solvers.solve import solve
 from lista.training.dictionary import learn_dictionary
 
 _TYPES = [np.float64, np.float32]
@@ -23,6 +24,9 @@ class SparseCoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
     Attributes:
         components_: The atoms, (n_atoms, n_features).
+
+    >>> lista.SparseCoder([[1, 0], [0, 1]], alpha=1).fit_transform([[3, 0.5]]).tolist()
+    [[2.0, 0.0]]
     """
 
     def __init__(
@@ -62,7 +66,7 @@ class SparseCoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     def _options(self, *names: str) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("positive", "l2", "device", *names)}
 
-    def fit(self, X: ArrayLike, y: ArrayLike = None) -> Self:
+    def fit(self, X: Any, y: object = None) -> Self:
         X = validate_data(self, X, dtype=_TYPES)
         atoms = self.dictionary
         if atoms is None:

@@ -2,12 +2,15 @@
 
 import itertools
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from lista.kernels.warm_start import RELAXATION
 
 ROUNDING = 1e-14  # a correlation or a curvature under this, on unit atoms, is noise
+
+matmul = torch.matmul
 
 
 def shrink(values: Tensor, thresholds: Tensor, positive: bool = False) -> Tensor:
@@ -43,7 +46,7 @@ def coordinate_descent(
 def admm_step(state: Tensor, codes: Tensor, aims: Tensor, factor: Tensor, gains: Tensor) -> Tensor:
     """One over-relaxed ADMM step in Douglas-Rachford form, where codes = shrink(state).
 
-    In the dictionary's eigenbasis (`atoms.Spectrum`), aims = x @ basis and gains =
+    In the dictionary's eigenbasis (`Spectrum`), aims = x @ basis and gains =
     1 / (eigenvalues + rho): the ridge solve is two thin products, with a free rho for each row.
     """
     reflected = 2 * codes - state
@@ -116,11 +119,12 @@ def _sweep(tableau: Tensor, swept: Tensor, at: Tensor, leaving: Tensor) -> None:
 
 
 def class_residuals(
-    signals: Tensor, codes: Tensor, atoms: Tensor, starts: list[int]
+    signals: Tensor, codes: Tensor, atoms: Tensor, starts: np.ndarray, layouts: object
 ) -> tuple[Tensor, Tensor]:
     """For each class, the norm of what its atoms leave of each signal, and its codes' l1 norm.
 
-    Class c has the atoms from starts[c] up to starts[c + 1].
+    Class c has the atoms from starts[c] up to starts[c + 1]. A kernel keeps its own layout of them
+    in the dictionary `layouts`.
     """
     parts = [slice(start, end) for start, end in itertools.pairwise(starts)]
     residuals = [signals.addmm(codes[:, part], atoms[part], alpha=-1).norm(dim=1) for part in parts]

@@ -1,14 +1,15 @@
 """The teacher's rules of thumb, shared by CPU and GPU. They set its speed, never its answer.
 
-`depth` is a row's largest useful alpha over its alpha. A shallow row has few atoms, which
-coordinate descent finds quickly. A deep one has many, ill-conditioned, and ADMM finds them sooner.
+A row's `difficulty` is its largest useful alpha over its alpha. An easy row has few atoms, which
+coordinate descent finds quickly. A hard one has many, ill-conditioned, and ADMM finds them sooner.
+docs/teacher.md says where the constants came from.
 """
 
 from typing import Any
 
 TINY = 8
 DESCENT_STEPS = 256
-MIN_DEPTH = 4.0
+MIN_DIFFICULTY = 4.0
 MAX_ITERATIONS = 100
 MIN_BUDGET = 400  # under this max_iter, every row starts with coordinate descent
 RELAXATION = 1.8
@@ -20,13 +21,13 @@ def suits(n_atoms: int, n_features: int) -> bool:
     return TINY < min(n_atoms, n_features) <= 1536 and n_atoms <= 32 * n_features
 
 
-def iterations(depth: Any) -> Any:
-    return 5.5 * depth**0.26
+def iterations(difficulty: Any) -> Any:
+    return 5.5 * difficulty**0.26
 
 
-def penalty(depth: Any) -> Any:
+def rho(difficulty: Any) -> Any:
     """ADMM's rho, for unit atoms."""
-    return 2.4 * depth**-0.58 / (1 + depth / 3e4) ** 0.42
+    return 2.4 * difficulty**-0.58 / (1 + difficulty / 3e4) ** 0.42
 
 
 def working_set_size(support: int, violators: int) -> int:

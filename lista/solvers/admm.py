@@ -20,9 +20,9 @@ class Splitting(NamedTuple):
     damping: Tensor
 
     @classmethod
-    def create(cls, problem: Problem, depth: Tensor, thresholds: Tensor) -> "Splitting":
-        """From a column of `warm_start` depths, and the thresholds on unit atoms."""
-        rho, atoms = warm_start.penalty(depth.clamp(1, 1e30)), problem.atoms
+    def create(cls, problem: Problem, difficulty: Tensor, thresholds: Tensor) -> "Splitting":
+        """From a column of `warm_start` difficulties, and the thresholds on unit atoms."""
+        rho, atoms = warm_start.rho(difficulty.clamp(1, 1e30)), problem.atoms
         damping = rho / (rho + atoms.ridge) if atoms.l2 else torch.ones_like(rho)
         return cls(rho, 1 / (atoms.spectrum.eigenvalues + rho), thresholds / rho, damping)
 
@@ -30,12 +30,11 @@ class Splitting(NamedTuple):
         return shrink(state, self.thresholds, positive) * self.damping
 
 
-def admm(problem: Problem, batch: Batch, stopping: Stopping) -> Iterates:
+def admm(problem: Problem, batch: Batch[Tensor], stopping: Stopping) -> Iterates:
     (basis, factor, _), norms = problem.atoms.spectrum, problem.atoms.norms
-    thresholds = problem.thresholds(batch.alpha)
-    alpha = problem.alpha if batch.alpha is None else batch.alpha
-    depth = problem.largest_useful_alpha(batch.signals)[:, None] / alpha
-    split = Splitting.create(problem, depth, thresholds / norms)
+    split = Splitting.create(
+        problem, problem.difficulty(batch.signals), problem.thresholds() / norms
+    )
     state = codes = batch.first_codes(problem) * norms
     if batch.init is not None:  # the state at which these codes, if optimal, would be fixed
         residuals = problem.residuals(batch.signals, codes / norms, batch.mask)
@@ -48,7 +47,7 @@ def admm(problem: Problem, batch: Batch, stopping: Stopping) -> Iterates:
         previous, state = state, admm_step(state, codes, aims, factor, split.gains)
         if batch.mask is not None:
             fitted = codes + (state - previous) / warm_start.RELAXATION
-        codes = split.codes(state, problem.positive)
+        codes = split.codes(state, problem.penalty.positive)
         if is_checkpoint(step, stopping):
             keep = yield codes / norms
             batch, split = batch.select(keep), Splitting(*(part[keep] for part in split))

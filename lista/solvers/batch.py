@@ -1,7 +1,7 @@
 """What the driver hands to a method, and what a method hands back."""
 
 from collections.abc import Callable, Generator
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -9,36 +9,32 @@ from torch import Tensor
 from lista._core.conversion import Rows, to_tensor
 from lista.problem.problem import Problem
 
+R = TypeVar("R", bound=Rows)
 
-class Batch(NamedTuple):
-    """Rows to solve. `alpha`, a column, overrides the problem's row by row.
 
-    With `radius`, a method may overwrite `alpha` with one whose residual has that norm.
-    """
+class Batch(NamedTuple, Generic[R]):
+    """Rows to solve. Given `radii`, a method may look for the alphas that leave such residuals."""
 
-    signals: Rows
-    mask: Rows | None = None
-    init: Rows | None = None
-    alpha: Rows | None = None
-    radius: Rows | None = None
+    signals: R
+    mask: R | None = None
+    init: R | None = None
+    radii: R | None = None
 
-    def select(self, rows: Any) -> "Batch":
-        return Batch(*(None if part is None else part[rows] for part in self))
+    def select(self, rows: Any) -> "Batch[R]":
+        parts: list[Any] = [None if part is None else part[rows] for part in self]
+        return Batch(*parts)
 
-    def on(self, device: torch.device) -> "Batch":
+    def on(self, device: torch.device) -> "Batch[Tensor]":
         """As float64 tensors, with masked entries zeroed."""
-        types = torch.float64, torch.bool, *[torch.float64] * 3
-        signals, mask, *rest = (
-            None if part is None else to_tensor(part, dtype, device)
-            for part, dtype in zip(self, types, strict=True)
-        )
-        assert signals is not None
+        signals = to_tensor(self.signals, torch.float64, device)
+        mask = None if self.mask is None else to_tensor(self.mask, torch.bool, device)
+        rest = (None if p is None else to_tensor(p, torch.float64, device) for p in self[2:])
         return Batch(signals if mask is None else signals.where(mask, 0), mask, *rest)
 
-    def first_codes(self, problem: Problem) -> Tensor:
+    def first_codes(self: "Batch[Any]", problem: Problem) -> Tensor:
         if self.init is None:
-            return self.signals.new_zeros(len(self.signals), problem.atoms.n_atoms)
-        return self.init.clamp(min=0) if problem.positive else self.init
+            return self.signals.new_zeros(len(self.signals), problem.operator.n_atoms)
+        return self.init.clamp(min=0) if problem.penalty.positive else self.init
 
 
 class Stopping(NamedTuple):
@@ -46,9 +42,16 @@ class Stopping(NamedTuple):
     max_iter: int
 
 
+class Solved(NamedTuple):
+    codes: Tensor
+    gaps: Tensor  # relative, in float64
+    alphas: Tensor | None = None  # those that a method found for the batch's `radii`
+
+
+Solver = Callable[[Problem, Batch, Stopping, torch.dtype], Solved]
 # Yields codes whenever they are worth certifying, and is sent the rows that must go on.
 Iterates = Generator[Tensor, Tensor, None]
-Method = Callable[[Problem, Batch, Stopping], Iterates]
+Iteration = Callable[[Problem, Batch[Tensor], Stopping], Iterates]
 
 
 def is_checkpoint(step: int, stopping: Stopping) -> bool:

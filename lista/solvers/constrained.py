@@ -12,8 +12,7 @@ from torch import Tensor
 
 from lista._core.norms import row_norms
 from lista.problem.problem import Problem
-from lista.solvers.batch import Batch, Stopping
-from lista.solvers.certified import solve_batch
+from lista.solvers.batch import Batch, Solved, Solver, Stopping
 
 MAX_ROUNDS, MAX_SPOILED = 60, 8
 SMALLEST_ALPHA = 1e-11  # of the largest useful one; correlations under it are rounding
@@ -49,15 +48,15 @@ def _next_alpha(search: _Search, norm: Tensor, aim: Tensor) -> _Search:
 
 
 def solve_constrained(
+    solver: Solver,
+    epsilon: float,
     problem: Problem,
     batch: Batch,
-    method: str,
     stopping: Stopping,
-    epsilon: float,
     dtype: torch.dtype,
-) -> tuple[Tensor, Tensor]:
+) -> Solved:
     """Codes of the type `dtype`, and their gaps; infinite where no code meets the constraint."""
-    batch, tol = batch.on(problem.atoms.device), stopping.tol
+    batch, tol = batch.on(problem.device), stopping.tol
     slack = max(1e-9, tol / 100)  # a smaller radius is reached by the method of multipliers
     # With epsilon = 0, a residual under this share of the signal's norm counts as zero.
     zero = 0.0 if epsilon else max(slack, 8 * torch.finfo(dtype).eps)
@@ -72,24 +71,26 @@ def solve_constrained(
     first = reach * radius.pow(2.2).clamp(min=1e-5)
     zeros = torch.zeros_like(reach)
     # Each atom is judged as a unit one, so that a short or costly atom is not taken for rounding.
-    span = problem._replace(weights=problem.atoms.norms)
+    span = problem.with_penalty(weights=problem.atoms.norms)
     floor = SMALLEST_ALPHA * span.largest_useful_alpha(batch.signals)
-    cheapest = float((problem.alpha * problem.atoms.norms / problem.thresholds()).min())
+    cheapest = float((problem.atoms.norms / problem.thresholds()).min())
     search = _Search(radius, first, floor, zeros, reach, reach, zeros + 1, zeros, zeros)
     shift = torch.zeros_like(batch.signals)
 
     for attempt in range(MAX_ROUNDS):
         if not len(pending):
             break
-        lasso = batch._replace(signals=batch.signals + shift, alpha=search.alpha[:, None])
+        lasso = batch._replace(signals=batch.signals + shift)
         if not attempt and batch.init is None:  # the CPU teacher can move alpha as it pivots
             lasso = lasso._replace(
-                radius=(radius * (1 - tol / 1e3 * (1 - radius))).where(radius > slack, 0)
+                radii=(radius * (1 - tol / 1e3 * (1 - radius))).where(radius > slack, 0)
             )
         # Just outside the ball, a code lowers the lasso's objective by only the distance squared.
         nearness = min(1, 100 * (1 - float(search.epsilon.max()))) if attempt else 1
         inner = stopping._replace(tol=tol / 1e4 * nearness**2)
-        found, lasso_gaps = solve_batch(problem, lasso, method, inner, torch.float64)
+        posed = problem.with_penalty(row_factors=search.alpha[:, None])
+        found, lasso_gaps, moved = solver(posed, lasso, inner, torch.float64)
+        search = search if moved is None else search._replace(alpha=moved)
         residuals = problem.residuals(batch.signals, found, batch.mask)
         norm, dual = residuals.norm(dim=-1), residuals + shift
         value = (batch.signals * dual).sum(-1) - search.epsilon * dual.norm(dim=-1)
@@ -129,8 +130,8 @@ def solve_constrained(
         keep = (~(gap <= tol) & ~hopeless).nonzero()[:, 0]
         batch, shift, pending = batch._replace(init=found).select(keep), shift[keep], pending[keep]
         search = _Search(*(part[keep] for part in search))
-    return codes, gaps
+    return Solved(codes, gaps)
 
 
 def _size(problem: Problem, codes: Tensor) -> Tensor:
-    return (codes.abs() * (1 if problem.weights is None else problem.weights)).sum(-1)
+    return problem.penalty.weighted(codes.abs()).sum(-1)

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator
 
+from torch import Tensor
+
 from lista.problem.problem import Problem
 from lista.solvers.batch import Batch, Iterates, Stopping, is_checkpoint
 from lista.solvers.ista import proximal_step
@@ -16,11 +18,12 @@ def momenta() -> Iterator[float]:
         yield (previous - 1) / t
 
 
-def fista(problem: Problem, batch: Batch, stopping: Stopping) -> Iterates:
+def fista(problem: Problem, batch: Batch[Tensor], stopping: Stopping) -> Iterates:
     codes = point = batch.first_codes(problem)
     for step, momentum in zip(range(1, stopping.max_iter + 1), momenta(), strict=False):
         previous, codes = codes, proximal_step(problem, batch, point)
         point = previous.lerp(codes, 1 + momentum)
         if is_checkpoint(step, stopping):
             keep = yield codes
-            batch, codes, point = batch.select(keep), codes[keep], point[keep]
+            problem, batch = problem.select(keep), batch.select(keep)
+            codes, point = codes[keep], point[keep]

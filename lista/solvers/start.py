@@ -2,12 +2,14 @@
 
 import torch
 
+from lista._core import checks
+from lista._core.chunks import chunks
 from lista._core.conversion import to_tensor
+from lista.problem.certificate import certify
 from lista.problem.problem import Problem
 from lista.solvers.batch import Batch
 
 CLOSE = 0.1  # a relative gap under which a start's support is worth keeping, however large
-ENTRIES = 2**20
 
 
 def with_thin_start(problem: Problem, batch: Batch) -> Batch:
@@ -16,13 +18,11 @@ def with_thin_start(problem: Problem, batch: Batch) -> Batch:
     assert start is not None
     if atoms.n_atoms <= atoms.n_features:
         return batch
-    height = max(1, ENTRIES // atoms.n_atoms)
-    for first in range(0, len(start), height):
-        rows = slice(first, first + height)
+    for rows in chunks(len(start), atoms.n_atoms):
         if not ((start[rows] != 0).sum(1) > 2 * atoms.n_features).any():
             continue
         if start is batch.init:
-            start = to_tensor(start).clone()
+            start = to_tensor(checks.as_real(start, "init")).clone()
         part = batch.select(rows).on(atoms.device)
         codes = part.first_codes(problem)
         sizes = codes.abs() * atoms.norms
@@ -31,8 +31,8 @@ def with_thin_start(problem: Problem, batch: Batch) -> Batch:
         if atoms.l2:  # keep what a coordinate step would not set to zero
             pull = problem.residuals(part.signals, codes, part.mask) @ problem.dictionary.T
             pull += codes * (atoms.norms.square() - atoms.l2)
-            close = problem.certify(part.signals, codes, part.mask).gap[:, None] < CLOSE
-            keep |= close & (problem.pull(pull) > problem.thresholds())
+            close = certify(problem, part.signals, codes, part.mask).gap[:, None] < CLOSE
+            keep |= close & (problem.penalty.pull(pull) > problem.thresholds())
         keep |= (codes != 0).sum(1, keepdim=True) <= 2 * atoms.n_features
         start[rows] = (codes * keep).to(start)
     return batch._replace(init=start)

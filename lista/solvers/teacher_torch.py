@@ -6,15 +6,16 @@ Every stage stays on the device. The host reads a few sizes a round, and nothing
 import torch
 from torch import Tensor
 
+from lista._core.chunks import GPU_SLAB, chunks
 from lista._core.norms import row_scales
-from lista.kernels import dispatch, warm_start
+from lista.kernels import backend, warm_start
 from lista.kernels.reference import ROUNDING, admm_step
-from lista.problem.dictionary import Atoms
+from lista.kernels.unit_atoms import UnitAtoms
+from lista.problem.certificate import certify
 from lista.problem.problem import Problem
 from lista.solvers.admm import Splitting
 from lista.solvers.batch import Batch, Iterates, Stopping
 
-TABLEAU_ENTRIES = 2**24  # at a time
 JITTER, SMALLEST_PIVOT = 1e-12, 1e-9
 
 
@@ -22,33 +23,40 @@ def _guess(
     problem: Problem, signals: Tensor, targets: Tensor, thresholds: Tensor, max_iter: int
 ) -> tuple[Tensor, Tensor, int]:
     """Codes, scores that rank the other atoms, and the most steps that any row took."""
-    atoms, positive, spent = problem.atoms, problem.positive, 0
-    codes, scores = torch.zeros_like(targets), problem.pull(targets) - thresholds
-    depth = (problem.pull(targets) / thresholds).amax(-1, keepdim=True)
-    deep = (depth[:, 0] > warm_start.MIN_DEPTH) & problem.suits_admm
-    deep &= max_iter > warm_start.MIN_BUDGET
-    if len(rows := deep.nonzero()[:, 0]):
-        split = Splitting.create(problem, depth[rows], thresholds[rows])
+    atoms, positive, spent = problem.atoms, problem.penalty.positive, 0
+    codes, scores = torch.zeros_like(targets), problem.penalty.pull(targets) - thresholds
+    difficulty = (problem.penalty.pull(targets) / thresholds).amax(-1, keepdim=True)
+    hard = (difficulty[:, 0] > warm_start.MIN_DIFFICULTY) & atoms.suits_admm(positive)
+    hard &= max_iter > warm_start.MIN_BUDGET
+    if len(rows := hard.nonzero()[:, 0]):
+        split = Splitting.create(problem, difficulty[rows], thresholds[rows])
         split = Splitting(*(part.float() for part in split))
-        rounds = warm_start.iterations(depth[rows]).clamp(max=warm_start.MAX_ITERATIONS).floor()
+        rounds = (
+            warm_start.iterations(difficulty[rows]).clamp(max=warm_start.MAX_ITERATIONS).floor()
+        )
         aims, factor = (signals[rows] @ atoms.spectrum.basis).float(), atoms.spectrum.factor.float()
         state, spent = torch.zeros_like(split.thresholds), int(rounds.max())
         for step in range(spent):
             moved = admm_step(state, split.codes(state, positive), aims, factor, split.gains)
             state = moved.where(step < rounds, state)
         codes[rows] = split.codes(state, positive).double()
-        scores[rows] = ((problem.pull(state) - split.thresholds) * split.rho).double()
-    if atoms.has_gram and len(rows := (~deep).nonzero()[:, 0]):
+        scores[rows] = ((problem.penalty.pull(state) - split.thresholds) * split.rho).double()
+    if atoms.has_gram and len(rows := (~hard).nonzero()[:, 0]):
         steps = min(warm_start.DESCENT_STEPS, max_iter)
-        guessed, drive = dispatch.coordinate_descent(
-            atoms.coupling, targets[rows].float(), thresholds[rows].float(), positive, steps
+        guessed, drive = backend.run(
+            "coordinate_descent",
+            atoms.coupling,
+            targets[rows].float(),
+            thresholds[rows].float(),
+            positive,
+            steps,
         )
-        codes[rows], scores[rows] = guessed.double(), problem.pull(drive) - thresholds[rows]
+        codes[rows], scores[rows] = guessed.double(), problem.penalty.pull(drive) - thresholds[rows]
         spent = max(spent, steps)
     return codes, scores, spent
 
 
-def _gram(atoms: Atoms, unit: Tensor, chosen: Tensor, mask: Tensor | None) -> Tensor:
+def _gram(atoms: UnitAtoms, unit: Tensor, chosen: Tensor, mask: Tensor | None) -> Tensor:
     if mask is None and atoms.has_gram:
         gram = atoms.gram[chosen[:, :, None], chosen[:, None, :]]
     else:
@@ -82,14 +90,14 @@ def _pivot(problem: Problem, gram: Tensor, parts: list[Tensor], slack: float, st
     tableau = torch.nn.functional.pad(gram * outside, (0, 1, 0, 1))
     tableau.baddbmm_(root.mT, root, alpha=-1)
     vectors = (torch.nn.functional.pad(part, (0, 1)) for part in (codes, correlations, thresholds))
-    return dispatch.pivot(tableau, *vectors, problem.positive, slack, steps)[:, :-1]
+    return backend.run("pivot", tableau, *vectors, problem.penalty.positive, slack, steps)[:, :-1]
 
 
-def teacher(problem: Problem, batch: Batch, stopping: Stopping) -> Iterates:
+def teacher(problem: Problem, batch: Batch[Tensor], stopping: Stopping) -> Iterates:
     atoms, unit = problem.atoms, problem.atoms.unit
     scales = row_scales(batch.signals)
     signals, mask = batch.signals / scales, batch.mask
-    targets, thresholds = signals @ unit.T, problem.thresholds(batch.alpha) / scales / atoms.norms
+    targets, thresholds = signals @ unit.T, problem.thresholds() / scales / atoms.norms
     codes, scores, spent = batch.first_codes(problem) * atoms.norms / scales, None, 0
     if batch.init is None and mask is None:
         codes, scores, spent = _guess(problem, signals, targets, thresholds, stopping.max_iter)
@@ -99,7 +107,7 @@ def teacher(problem: Problem, batch: Batch, stopping: Stopping) -> Iterates:
         if scores is None:
             residuals = signals - codes @ unit
             residuals = residuals if mask is None else residuals * mask
-            scores = problem.pull(residuals @ unit.T) - thresholds
+            scores = problem.penalty.pull(residuals @ unit.T) - thresholds
         largest = int((codes != 0).sum(-1).max())
         if not atoms.l2:
             largest = min(largest, atoms.n_features)
@@ -113,9 +121,8 @@ def teacher(problem: Problem, batch: Batch, stopping: Stopping) -> Iterates:
         steps = min(2 * size + 16, stopping.max_iter - spent)
         codes, spent = torch.zeros_like(codes), spent + steps
         gathered = atoms.has_gram and mask is None
-        height = max(1, TABLEAU_ENTRIES // (size * max(size, 0 if gathered else atoms.n_features)))
-        for start in range(0, len(codes), height):
-            rows = slice(start, start + height)
+        width = size * max(size, 0 if gathered else atoms.n_features)
+        for rows in chunks(len(codes), width, GPU_SLAB // 2):
             gram = _gram(atoms, unit, chosen[rows], None if mask is None else mask[rows])
             parts = [part[rows].gather(1, chosen[rows]) for part in (kept, targets, thresholds)]
             solved = _pivot(problem, gram, parts, stopping.tol / 100, steps)
@@ -123,8 +130,8 @@ def teacher(problem: Problem, batch: Batch, stopping: Stopping) -> Iterates:
 
         found = codes * scales / atoms.norms
         keep = yield found
-        batch, scores = batch.select(keep), None
-        objective = problem.certify(batch.signals, found[keep], batch.mask, batch.alpha).objective
+        problem, batch, scores = problem.select(keep), batch.select(keep), None
+        objective = certify(problem, batch.signals, found[keep], batch.mask).objective
         patience -= not (objective < lowest[keep]).any()
         lowest, mask = torch.minimum(objective, lowest[keep]), batch.mask
         codes, scales, signals = codes[keep], scales[keep], signals[keep]

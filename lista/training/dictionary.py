@@ -5,18 +5,20 @@ import torch
 from torch import Tensor
 
 from lista._core import checks
-from lista._core.conversion import ArrayLike, Rows, float_type, to_tensor
+from lista._core.conversion import ArrayLike, float_type, to_tensor
 from lista._core.devices import Device, device_of, resolve_device
 from lista._core.errors import InputError
 from lista._core.memory import require_room
 from lista._core.norms import row_norms, row_scales, unit_rows
 from lista._core.progress import progress_bar
 from lista._core.sampling import draw_indices, take
-from lista.problem.dictionary import Atoms
+from lista.problem.dictionary import Dictionary
+from lista.problem.penalty import Penalty
 from lista.problem.problem import Problem
+from lista.problem.zero_codes import require_some_codes
 from lista.solvers.batch import Batch
-from lista.solvers.certified import solve_batch
-from lista.solvers.driver import default_stopping
+from lista.solvers.methods import default_stopping
+from lista.solvers.teacher import teach
 from lista.training.checkpoints import Checkpoints
 from lista.training.outliers import ALLOWANCE, excess, usual_limit
 
@@ -57,6 +59,13 @@ def learn_dictionary(
         l2: The elastic-net term.
         init: Atoms to start from; by default, random rows of `x`.
         device: Where to compute: by default where `x` is.
+
+    Returns:
+        The atoms, on the device of `x` and in its float type.
+
+    >>> x = torch.eye(2).repeat(8, 1)
+    >>> sorted(lista.learn_dictionary(x, 2, alpha=0.1, steps=20).round().abs().tolist())
+    [[0.0, 1.0], [1.0, 0.0]]
     """
     n_atoms, alpha = checks.count(n_atoms, "n_atoms"), checks.number(alpha, "alpha")
     steps, seed = checks.count(steps, "steps"), checks.count(seed, "seed", 0)
@@ -74,7 +83,7 @@ def learn_dictionary(
     rows, width = min(size, len(signals)), signals.shape[1]
     room = 16 * n_atoms * (n_atoms + 4 * width) + 24 * rows * (n_atoms + width)
     require_room(room, f"learning {n_atoms:,} atoms", "lower n_atoms or batch_size", device)
-    largest = _largest_norm(signals, alpha)
+    largest = require_some_codes(alpha, row_norms, signals, device)  # by any unit atom
     # Rows far over this are scaled to an ordinary size, which must leave them a code.
     limit = max(usual_limit(draw(0, 1024)), ALLOWANCE**2 * alpha)
     scale = float(row_scales(torch.tensor([min(largest, limit)], dtype=torch.float64)))
@@ -100,11 +109,13 @@ def learn_dictionary(
             batch = draw(step, min(size, size * (step + 8) // 32 + 1))
             over = excess(batch, limit)
             batch = (batch / (scale * over * over.clamp(max=ALLOWANCE))).float()
-            problem = Problem(Atoms(atoms, l2), alpha / scale, positive)
+            problem = Problem(
+                Dictionary.unchecked(atoms), Penalty(alpha / scale, positive, None, l2)
+            )
             if init is None and step < ANNEALING * steps:
                 problem = _anneal(problem, batch, step / (ANNEALING * steps))
             stopping = default_stopping(problem, tol=CODING_TOL)
-            codes, _ = solve_batch(problem, Batch(batch), "cd", stopping, torch.float32)
+            codes = teach(problem, Batch(batch), stopping, torch.float32).codes
             # Where one batch is all the data, old codes are simply out of date.
             memory = (1 - 1 / step) ** FORGETTING * (len(batch) < len(signals))
             code_moments.addmm_(codes.T, codes, beta=memory)
@@ -125,23 +136,10 @@ def learn_dictionary(
 
 def _anneal(problem: Problem, batch: Tensor, progress: float) -> Problem:
     """Raise alpha early on: atoms turn at a rate proportional to it."""
-    high = max(EARLY_ALPHA * float(problem.largest_useful_alpha(batch[:64]).mean()), problem.alpha)
-    return problem._replace(alpha=high * (problem.alpha / high) ** progress**2)
-
-
-def _largest_norm(signals: Rows, alpha: float) -> float:
-    """Refuse an alpha that no unit atom's correlation could reach."""
-    largest, step = 0.0, max(1, 2**18 // signals.shape[1])
-    for start in range(0, len(signals), step):
-        part = to_tensor(signals[start : start + step], torch.float64)
-        if (largest := max(largest, float(row_norms(part).max()))) > alpha:
-            return largest
-    if largest == 0:
-        raise InputError("every signal is zero, so there is nothing to learn")
-    raise InputError(
-        f"alpha={alpha:g} makes every code zero: "
-        f"the largest useful alpha for these signals is {largest:.6g}"
+    high = max(
+        EARLY_ALPHA * float(problem.largest_useful_alpha(batch[:64]).mean()), problem.penalty.alpha
     )
+    return problem.with_penalty(alpha=high * (problem.penalty.alpha / high) ** progress**2)
 
 
 def _first_atoms(

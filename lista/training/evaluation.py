@@ -1,6 +1,5 @@
 """How close an encoder comes to the teacher, beside ISTA and FISTA at the same depth."""
 
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -9,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lista._core.timing import best_of
 from lista.encoders import Encoder
-from lista.problem.problem import Problem
 from lista.training.stages import teacher_codes
 from lista.training.train import Recipe
 
@@ -31,17 +30,6 @@ def code_error(codes: Tensor, optimal: Tensor) -> Tensor:
     return (codes.double() - optimal).square().sum(-1).mean()
 
 
-def _best_rate(work: Callable[[], object], rows: Tensor) -> float:
-    seconds: list[float] = []
-    while len(seconds) < 2 or (sum(seconds) < 0.1 and len(seconds) < 50):
-        start = time.perf_counter()
-        work()
-        if rows.is_cuda:
-            torch.cuda.synchronize(rows.device)
-        seconds.append(time.perf_counter() - start)
-    return len(rows) / min(seconds)
-
-
 @torch.no_grad()
 def evaluate(encoder: Encoder, x: Tensor) -> Evaluation:
     signals, problem = encoder.preprocessing(x), encoder.problem(x.device)
@@ -49,8 +37,10 @@ def evaluate(encoder: Encoder, x: Tensor) -> Evaluation:
     depths = np.unique(np.linspace(0, encoder.depth, MAX_DEPTHS).round().astype(int)).tolist()
 
     # On the same kernels as the encoder, so that the speeds compare methods and not code.
-    networks = {"learned": encoder, "ista": _parent("lista", encoder, problem, signals)}
-    networks["fista"] = _parent("lfista", encoder, problem, signals)
+    networks, scale = {"learned": encoder}, 1 / encoder.network.scales[0]
+    for name, arch in ("ista", "lista"), ("fista", "lfista"):
+        networks[name] = Recipe(arch, encoder.depth).parent(problem, signals, scale).eval()
+        networks[name].preprocessing = encoder.preprocessing
     errors, metrics, size = {}, {}, float(code_error(0 * optimal, optimal))
     for name, network in networks.items():
         errors[name] = [float(code_error(network.codes_at(x, at), optimal)) for at in depths]
@@ -63,14 +53,5 @@ def evaluate(encoder: Encoder, x: Tensor) -> Evaluation:
         objectives = problem.objective(signals.double(), found.double())
         metrics[f"objective_{name}"] = float(objectives.mean())
         metrics[f"nonzero_share_{name}"] = float((found != 0).double().mean())
-        metrics[f"rows_per_second_{name}"] = _best_rate(partial(coder, x), x)
+        metrics[f"rows_per_second_{name}"] = len(x) / best_of(partial(coder, x), 0.1).seconds
     return Evaluation(signals, optimal, codes, depths, errors, metrics)
-
-
-def _parent(arch: str, encoder: Encoder, problem: Problem, signals: Tensor) -> Encoder:
-    """The iteration that `arch` unrolls, with the encoder's depth and preprocessing."""
-    recipe = Recipe(arch, encoder.depth)
-    (options,) = recipe.candidates(problem, signals)
-    network = recipe.build(problem, options, 1 / encoder.network.scales[0])
-    network.preprocessing = encoder.preprocessing
-    return network.eval()

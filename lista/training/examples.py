@@ -10,41 +10,52 @@ from torch import Tensor
 
 from lista._core.conversion import Rows
 from lista._core.errors import ConvergenceWarning, InputError
-from lista._core.sampling import draw_indices, take
+from lista._core.sampling import take
 from lista.problem.problem import Problem
 from lista.training.outliers import excess
-from lista.training.splits import originals
+from lista.training.splits import draw_distinct, originals
 
 VALIDATION_SHARE, MAX_VALIDATION_ROWS = 0.1, 4096
 
-# From a batch's signals, an encoder's codes and the target codes, to a positive value a row.
-Loss = Callable[[Tensor, Tensor, Tensor | None], Tensor]
+# From signals, an encoder's codes, the target codes and any conditions, to a positive value a row.
+Loss = Callable[..., Tensor]
+
+
+class Minibatch(NamedTuple):
+    signals: Tensor
+    targets: Tensor | None
+    conditions: tuple[Tensor, ...]
+
+    def judge(self, model: Callable[..., Tensor], loss: Loss) -> tuple[Tensor, Tensor]:
+        """The model's codes, and their losses."""
+        codes = model(self.signals, *self.conditions)
+        return codes, loss(self.signals, codes, self.targets, *self.conditions)
 
 
 class Examples(NamedTuple):
-    """Some `rows` of signals and codes, either of which may be on disk."""
+    """Some `rows` of signals and codes, either of which may be on disk.
+
+    `conditions` say more about each row, such as its fold, to both the model and the loss.
+    """
 
     signals: Rows
     codes: Rows | None
     rows: np.ndarray
+    conditions: tuple[Rows, ...] = ()
 
-    def batch(
-        self, places: np.ndarray | slice, device: torch.device
-    ) -> tuple[Tensor, Tensor | None]:
+    def batch(self, places: np.ndarray | slice, device: torch.device) -> Minibatch:
         rows = self.rows[places]
         signals = take(self.signals, rows, None, device)
         signals = signals if signals.dtype is torch.float64 else signals.float()
-        return signals, None if self.codes is None else take(
-            self.codes, rows, signals.dtype, device
-        )
+        targets = None if self.codes is None else take(self.codes, rows, signals.dtype, device)
+        conditions = tuple(take(part, rows, None, device) for part in self.conditions)
+        return Minibatch(signals, targets, conditions)
 
     def split(self, seed: int) -> tuple["Examples", "Examples"]:
         """Training and validation rows. A single row has to be both."""
         copy_of = originals(self.signals)[self.rows]
-        distinct = np.unique(copy_of)
-        count = min(max(1, round(VALIDATION_SHARE * len(distinct))), MAX_VALIDATION_ROWS)
-        chosen = distinct[draw_indices(len(distinct), count, seed, 0)]
-        held_out = np.isin(copy_of, chosen)
+        count = max(1, round(VALIDATION_SHARE * len(np.unique(copy_of))))
+        held_out = draw_distinct(copy_of, min(count, MAX_VALIDATION_ROWS), seed)
         rest = self.rows if held_out.all() else self.rows[~held_out]
         return self._replace(rows=rest), self._replace(rows=self.rows[held_out])
 
@@ -63,8 +74,7 @@ def certified_examples(signals: Rows, codes: Rows, gaps: np.ndarray, tol: float)
 def code_loss(code_scale: float, signal_limit: float, code_limit: float) -> Loss:
     """The squared distance to the targets, in units of `code_scale`; relative over a limit."""
 
-    def loss(signals: Tensor, codes: Tensor, targets: Tensor | None) -> Tensor:
-        assert targets is not None
+    def loss(signals: Tensor, codes: Tensor, targets: Tensor) -> Tensor:
         units = code_scale * excess(signals, signal_limit).maximum(excess(targets, code_limit))
         return ((codes - targets) / units).square().sum(-1)
 
@@ -73,7 +83,7 @@ def code_loss(code_scale: float, signal_limit: float, code_limit: float) -> Loss
 
 def objective_loss(problem: Problem, signal_scale: float, limit: float = torch.inf) -> Loss:
     """The lasso's objective, in units of `signal_scale` squared; relative over `limit`."""
-    scaled = problem._replace(alpha=problem.alpha / signal_scale)
+    scaled = problem.with_penalty(alpha=problem.penalty.alpha / signal_scale)
 
     def loss(signals: Tensor, codes: Tensor, targets: Tensor | None) -> Tensor:
         found = scaled.objective(signals.double() / signal_scale, codes.double() / signal_scale)

@@ -5,16 +5,17 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from lista._core import storage
+from lista._core.chunks import chunks
 from lista._core.errors import ConvergenceWarning
 from lista._core.progress import progress_bar
 from lista._core.sampling import draw_indices
 from lista.encoders.definition import STATE_KEY
+from lista.encoders.trainable import Trainable
 from lista.training import distributed
 from lista.training.checkpoints import Checkpoints, State
 from lista.training.examples import Examples, Loss
@@ -23,8 +24,6 @@ VALIDATIONS = 25
 DIVERGED = 3.0  # times the best validation loss
 BACK_OFF, SMALLEST_RATE = 0.3, 1e-3
 TINY = 1e-30
-
-Trainable = Any  # a module with `arch` and `step_sizes`, as an `Encoder` has
 
 # Called with the step, the model, the training and validation examples and the loss.
 Monitor = Callable[[int, Trainable, Examples, Examples, Loss], None]
@@ -63,9 +62,9 @@ def training_context(device: torch.device) -> Iterator[None]:
 @torch.no_grad()
 def mean_loss(encoder: Trainable, examples: Examples, loss: Loss) -> float:
     device, total = next(encoder.parameters()).device, 0.0
-    for start in range(0, len(examples.rows), 2048):
-        signals, targets = examples.batch(slice(start, start + 2048), device)
-        total += float(loss(signals, encoder(signals), targets).sum(dtype=torch.float64))
+    for rows in chunks(len(examples.rows), 1, 2048):
+        _, losses = examples.batch(rows, device).judge(encoder, loss)
+        total += float(losses.sum(dtype=torch.float64))
     return total / len(examples.rows) if math.isfinite(total) else math.inf
 
 
@@ -146,9 +145,9 @@ def fit(
         while progress.step < schedule.steps and progress.rate >= SMALLEST_RATE:
             step = progress.step = progress.step + 1
             places = draw_indices(len(training.rows), schedule.batch_size, schedule.seed, step)
-            signals, targets = training.batch(ranks.share(places), device)
+            batch = training.batch(ranks.share(places), device)
             optimizer.zero_grad()
-            _logarithm(loss(signals, model(signals), targets)).backward()
+            _logarithm(batch.judge(model, loss)[1]).backward()
             for group in optimizer.param_groups:
                 group["lr"] = group["size"] * progress.rate * schedule.rate(step)
             optimizer.step()

@@ -4,6 +4,7 @@ import numpy as np
 
 from lista._core.chunks import chunks
 from lista._core.conversion import Rows, to_numpy
+from lista._core.sampling import draw_indices
 
 
 def originals(rows: Rows) -> np.ndarray:
@@ -18,6 +19,12 @@ def originals(rows: Rows) -> np.ndarray:
         hashes[part] = bits.sum(1)
     _, first, kinds = np.unique(hashes, return_index=True, return_inverse=True)
     return first[kinds]
+
+
+def draw_distinct(copy_of: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """True for `count` random distinct rows and all their copies, from their `originals`."""
+    distinct = np.unique(copy_of)
+    return np.isin(copy_of, distinct[draw_indices(len(distinct), count, seed, 0)])
 
 
 def hold_out(

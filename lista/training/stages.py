@@ -11,7 +11,8 @@ from lista._core.sampling import draw_indices
 from lista._core.storage import Tensors
 from lista.problem.problem import Problem
 from lista.solvers.batch import Batch
-from lista.solvers.driver import DEFAULT_TOL, default_stopping, solve_rows
+from lista.solvers.driver import solve_rows
+from lista.solvers.methods import DEFAULT_TOL, default_stopping
 from lista.training.examples import Examples, certified_examples
 from lista.training.loop import Hooks
 
@@ -37,7 +38,7 @@ class Stages:
 
     def label(self, problem: Problem, signals: Rows) -> Examples:
         """The teacher's codes for the signals, or for as many as fit in LABEL_ENTRIES."""
-        limit = max(1024, LABEL_ENTRIES // max(problem.dictionary.shape))
+        limit = max(1024, LABEL_ENTRIES // problem.width)
         if len(signals) > limit:
             signals = signals[draw_indices(len(signals), limit, 0, 0)]
         return certified_examples(

@@ -14,7 +14,10 @@ from lista._core.memory import require_room
 from lista._core.norms import row_norms, row_scales
 from lista._core.sampling import draw_indices
 from lista.encoders import ARCHITECTURES, Encoder
+from lista.problem.operator import Operator
+from lista.problem.penalty import Penalty
 from lista.problem.problem import Problem
+from lista.problem.zero_codes import require_some_codes
 from lista.training.examples import Examples, Loss, code_loss, objective_loss
 from lista.training.loop import Schedule, fit, mean_loss, training_context
 from lista.training.outliers import tamed, usual_limit
@@ -24,12 +27,12 @@ TARGETS = ("teacher", "objective")
 DEFAULT_ARCH, DEFAULT_DEPTH, BATCH_SIZE = "admm", 7, 256
 MIN_STEPS, MAX_STEPS, MAX_EPOCHS = 200, 5000, 100
 TUNING_STEPS = 100  # for a few numbers
-WORK = 1.5e12  # in `Program.training_work` over all rows and steps: about a minute on two cores
+WORK = 1.5e12  # multiply-adds over all rows and steps: about a minute on two cores
 
 
 def train_encoder(
     x: ArrayLike,
-    dictionary: ArrayLike,
+    dictionary: ArrayLike | Operator,
     alpha: float,
     *,
     arch: str | None = None,
@@ -46,7 +49,7 @@ def train_encoder(
     progress: bool = False,
     **options: Any,
 ) -> Encoder:
-    """An encoder in eval mode, on the device of `x`, with the weights that validated best.
+    """Train a network to give the lasso's codes in a few layers.
 
     Args:
         x: Signals, (n_samples, n_features).
@@ -58,11 +61,18 @@ def train_encoder(
         steps: The number of minibatches; by default set from the sizes, not from a clock.
         device: Where to compute: by default where `x` is.
         options: Those of the architecture.
+
+    Returns:
+        An encoder in eval mode, on the device of `x`, with the weights that validated best.
+
+    >>> x = torch.randn(200, 4)
+    >>> lista.train_encoder(x, torch.randn(6, 4), alpha=0.1, steps=10)(x).shape
+    torch.Size([200, 6])
     """
     signals = checks.as_matrix(x, "x")
     home = device_of(signals)
-    lasso: dict[str, Any] = {"positive": positive, "weights": weights, "l2": l2}
-    problem = Problem.create(dictionary, alpha, device=home if device is None else device, **lasso)
+    penalty = Penalty.create(alpha, positive, weights, l2)
+    problem = Problem.create(dictionary, penalty, home if device is None else device)
     arch = (DEFAULT_ARCH if codes is None else "adaptive") if arch is None else arch
     recipe = Recipe(arch, depth, target, steps, batch_size, seed, options)
     checks.require_features(signals, problem.atoms.n_features)
@@ -101,10 +111,16 @@ class Recipe:
         )
         self.steps = None if steps is None else checks.count(steps, "steps", 0)
         self.batch_size = checks.count(batch_size, "batch_size")
-        self.architecture(np.eye(2), 1.0, depth, **self.options).record()
+        try:
+            self.architecture(np.eye(2), 1.0, depth, **self.options).record()
+        except InputError:
+            raise
+        except Exception:  # a user's own architecture need not suit so small a dictionary
+            pass
 
     def examples(self, problem: Problem, signals: Rows, stages: Stages) -> Examples:
-        problem.require_some_codes(signals)
+        useful = problem.largest_useful_alpha
+        require_some_codes(problem.penalty.alpha, useful, signals, problem.device)
         if self.target == "teacher":
             return stages.label(problem, signals)
         return Examples(signals, None, np.arange(len(signals)))
@@ -127,21 +143,24 @@ class Recipe:
 
     def build(self, problem: Problem, candidate: dict[str, Any], signal_scale: float) -> Encoder:
         """An untrained encoder, on the problem's device."""
-        lasso = {"positive": problem.positive, "weights": problem.weights, "l2": problem.atoms.l2}
-        arguments: dict[str, Any] = lasso | {"signal_scale": signal_scale}
-        arguments |= candidate | self.options
-        encoder = self.architecture(problem.atoms, problem.alpha, self.depth, **arguments)
-        return encoder.to(problem.atoms.device)
+        options = candidate | self.options
+        encoder = self.architecture(problem, depth=self.depth, signal_scale=signal_scale, **options)
+        return encoder.to(problem.device)
+
+    def parent(self, problem: Problem, signals: Tensor, signal_scale: float) -> Encoder:
+        """Untrained, for an architecture with one candidate."""
+        (candidate,) = self.candidates(problem, signals)
+        return self.build(problem, candidate, signal_scale)
 
     def require_room(self, encoder: Encoder, n_rows: int) -> None:
         """For the weights, their gradients, moments and copies, and a batch's values."""
         weights, rows = list(encoder.parameters()), min(self.batch_size, n_rows)
-        size = 28 * sum(weight.numel() for weight in weights) + 12 * rows * encoder.record().entries
+        size = 28 * sum(weight.numel() for weight in weights) + 12 * rows * encoder.cost()[1]
         job = f"training {encoder.arch} of depth {self.depth} on batches of {rows:,}"
         require_room(size, job, "lower batch_size, depth or the number of atoms", weights[0].device)
 
     def train(self, problem: Problem, examples: Examples, stages: Stages) -> Encoder:
-        with training_context(problem.atoms.device):
+        with training_context(problem.device):
             training, validation = examples.split(self.seed)
             encoder, loss = self._start(problem, training, validation, stages)
             steps = self._default_steps(encoder, training) if self.steps is None else self.steps
@@ -156,10 +175,10 @@ class Recipe:
         sample = validation._replace(rows=validation.rows[:512])
         hooks = stages.within("start").hooks("encoder", "tuning")
         places = draw_indices(len(training.rows), 512, self.seed, 0)
-        signals, targets = training.batch(places, problem.atoms.device)
+        signals, targets, _ = training.batch(places, problem.device)
         signals, limit = tamed(signals.double()), usual_limit(signals)
         atom_scale = float(problem.atoms.norms.median())
-        signal_scale = float(row_norms(signals).mean()) or problem.alpha / atom_scale
+        signal_scale = float(row_norms(signals).mean()) or problem.penalty.alpha / atom_scale
         signal_scale = float(row_scales(signals.new_tensor([signal_scale])))
         loss = objective_loss(problem, signal_scale, limit)
         if targets is not None:
@@ -183,6 +202,7 @@ class Recipe:
         return min(plain, tuned, key=error), loss
 
     def _default_steps(self, encoder: Encoder, training: Examples) -> int:
-        affordable = WORK / (encoder.record().training_work * self.batch_size)
+        products, entries = encoder.cost()  # torch's element-wise steps are slow
+        affordable = WORK / ((products + 100 * entries) * self.batch_size)
         epochs = MAX_EPOCHS * len(training.rows) / self.batch_size
         return int(max(MIN_STEPS, min(affordable, epochs, MAX_STEPS)))

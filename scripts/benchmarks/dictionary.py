@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 import lista
+from lista.problem.penalty import Penalty
 from lista.problem.problem import Problem
 from scripts.benchmarks.peers import spams
 from scripts.benchmarks.tables import Table, duration, ratio
@@ -21,7 +22,7 @@ def dictionary(setting: Setting) -> Iterator[Table]:
 
     def held_out(atoms: Any) -> float:
         codes = lista.solve(test, atoms, PATCH_ALPHA).codes
-        problem = Problem.create(atoms, PATCH_ALPHA)
+        problem = Problem.create(atoms, Penalty(PATCH_ALPHA))
         return float(problem.objective(torch.from_numpy(test), codes).mean())
 
     rows = []

@@ -11,11 +11,12 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 import lista
+from lista._core.timing import Timed
 from lista.encoders import ARCHITECTURES
 from lista.training.evaluation import code_error
 from scripts.benchmarks.peers import PlainFista
 from scripts.benchmarks.tables import Table, duration, figure, ratio
-from scripts.benchmarks.timing import Timed, best, once
+from scripts.benchmarks.timing import best, once
 from scripts.benchmarks.workloads import PATCH_ALPHA, Setting, patch_workload, patches
 
 SIZES, TIMED_ROWS = (100, 400), 4096

@@ -26,7 +26,7 @@ def fast_path(setting: Setting) -> Iterator[Table]:
                 eager = best(encoder.network.in_torch, x[:size], encoder.derive())
                 torch.testing.assert_close(fast.result, eager.result, atol=1e-3, rtol=1e-3)
                 rows[-1].append(f"{duration(fast.seconds)}, {ratio(eager.seconds / fast.seconds)}")
-            rows[-1].append(figure(2e-9 * encoder.record().products * size / fast.seconds))
+            rows[-1].append(figure(2e-9 * encoder.cost()[0] * size / fast.seconds))
     left, right = x.new_ones(4096, 2048), x.new_ones(2048, 2048)
     products = {"`torch.mm`": lambda: left @ right}
     if x.is_cpu and torch.backends.mkldnn.is_available():

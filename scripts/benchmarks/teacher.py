@@ -9,10 +9,11 @@ import numpy as np
 import torch
 
 import lista
+from lista._core.timing import Timed
 from scripts.benchmarks import peers
 from scripts.benchmarks.peers import spams, textbook_gap
 from scripts.benchmarks.tables import Table, duration, figure, ratio
-from scripts.benchmarks.timing import Timed, best
+from scripts.benchmarks.timing import best
 from scripts.benchmarks.workloads import Setting, Workload, gaussian, lasso_workloads
 
 TOL, TIGHT_TOL, FISTA_SECONDS = 1e-4, 1e-8, 4.0

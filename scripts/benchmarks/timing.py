@@ -10,9 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import torch
-
 import lista
+from lista._core.timing import Timed, best_of
 
 SETTLE = 0.25  # seconds in which the last library's threads stop spinning
 BUDGET = 1.0
@@ -20,27 +19,14 @@ _LAUNCHER = f"import sys; sys.path.insert(0, {str(Path(lista.__file__).parents[1
 COMMAND = "from lista.cli import main; main()"
 
 
-class Timed(NamedTuple):
-    seconds: float
-    result: Any
-
-
 def once(work: Callable[..., Any], *args: Any, **options: Any) -> Timed:
-    start = time.perf_counter()
-    result = work(*args, **options)
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()
-    return Timed(time.perf_counter() - start, result)
+    return best_of(lambda: work(*args, **options), 0, least=1)
 
 
 def best(work: Callable[..., Any], *args: Any, **options: Any) -> Timed:
     """The quickest of two runs, or of as many as fit in BUDGET."""
     time.sleep(SETTLE)
-    times: list[float] = []
-    while len(times) < 2 or (sum(times) < BUDGET and len(times) < 1000):
-        seconds, result = once(work, *args, **options)
-        times.append(seconds)
-    return Timed(min(times), result)
+    return best_of(lambda: work(*args, **options), BUDGET)
 
 
 class Process(NamedTuple):

@@ -8,9 +8,7 @@ import torch
 
 import lista
 from lista.encoders import ARCHITECTURES
-from lista.kernels import dispatch, reference
-from lista.kernels.cpu import jit
-from lista.kernels.layers import Layers
+from lista.kernels import backend, reference
 from tests.helpers import coherent, gaussian, textbook_gap
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
@@ -20,11 +18,7 @@ pytestmark = [] if INTERPRETED else [pytest.mark.cuda]
 
 @pytest.fixture(autouse=True)
 def only_triton(monkeypatch):
-    monkeypatch.setattr(dispatch, "suits_triton", lambda tensor: True)
-    monkeypatch.setattr(dispatch, "_unavailable", set())
-    monkeypatch.setattr(jit, "ENABLED", False)
-    yield
-    assert not dispatch._unavailable
+    monkeypatch.setitem(backend.KERNELS, "cpu", backend.KERNELS["cuda"])
 
 
 def tensors(*arrays, dtype=torch.float32):
@@ -39,7 +33,7 @@ def test_coordinate_descent(n_atoms, positive):
     for shape in (), (n_atoms,), (3, n_atoms):
         (thresholds,) = tensors(np.random.default_rng(0).uniform(0.05, 0.1, shape))
         arguments = coupling, x @ atoms.T, thresholds, positive, 7
-        found = dispatch.coordinate_descent(*arguments)
+        found = backend.run("coordinate_descent", *arguments)
         torch.testing.assert_close(found, reference.coordinate_descent(*arguments))
 
 
@@ -51,7 +45,7 @@ def test_pivots(size, positive):
     tableau, correlations = (atoms @ atoms.T).expand(2, -1, -1), x @ atoms.T
     rest = torch.zeros_like(correlations), correlations, torch.full_like(correlations, 0.01)
     for steps in 4, 200:
-        found = dispatch.pivot(tableau.clone(), *rest, positive, 1e-9, steps)
+        found = backend.run("pivot", tableau.clone(), *rest, positive, 1e-9, steps)
         expected = reference.pivot(tableau.clone(), *rest, positive, 1e-9, steps)
         torch.testing.assert_close(found[:, :-1], expected[:, :-1])
     gaps = textbook_gap(x.cpu(), atoms.cpu(), found.cpu() * atoms.any(1).cpu(), 0.01, positive)
@@ -79,8 +73,5 @@ def test_fused_layers(arch, positive):
     x, atoms = gaussian(5, 37, 13)
     encoder = ARCHITECTURES[arch](atoms, 0.1, 2, positive=positive).to(DEVICE)
     with torch.no_grad():
-        run, weights = encoder.network.in_torch, encoder.derive()
-        found, expected = (
-            run(*tensors(x), weights, kind) for kind in (dispatch.FusedLayers, Layers)
-        )
-    torch.testing.assert_close(found, expected)
+        (x,) = tensors(x)
+        torch.testing.assert_close(encoder(x), encoder.network.in_torch(x, encoder.derive()))

@@ -3,13 +3,12 @@ import pytest
 from scipy.optimize import linprog, minimize
 
 import lista
-from lista.kernels.cpu import jit
 from tests.helpers import coherent, gaussian
 
 
 @pytest.fixture(autouse=True, params=["numba", "torch"])
-def backend(request, monkeypatch):
-    monkeypatch.setattr(jit, "ENABLED", request.param == "numba")
+def backend(request, allow_numba):
+    allow_numba(request.param == "numba")
 
 
 @pytest.mark.parametrize("make", [gaussian, coherent])

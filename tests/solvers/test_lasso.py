@@ -4,7 +4,7 @@ import torch
 from sklearn.linear_model import ElasticNet, LassoLars
 
 import lista
-from lista.kernels.cpu import jit
+from lista.problem.penalty import Penalty
 from lista.problem.problem import Problem
 from lista.solvers.batch import Batch
 from lista.solvers.start import with_thin_start
@@ -12,8 +12,8 @@ from tests.helpers import coherent, gaussian, textbook_gap
 
 
 @pytest.fixture(params=["cd", "cd in torch", "ista", "fista", "admm"])
-def method(request, monkeypatch):
-    monkeypatch.setattr(jit, "ENABLED", request.param != "cd in torch")
+def method(request, allow_numba):
+    allow_numba(request.param != "cd in torch")
     return request.param.split()[0]
 
 
@@ -53,8 +53,8 @@ def test_elastic_net_agrees_with_scikit_learn():
 
 @pytest.mark.parametrize("in_numba", [True, False])
 @pytest.mark.parametrize("seed", range(25))
-def test_random_problems_are_certified(seed, in_numba, monkeypatch):
-    monkeypatch.setattr(jit, "ENABLED", in_numba)
+def test_random_problems_are_certified(seed, in_numba, allow_numba):
+    allow_numba(in_numba)
     generator = np.random.default_rng(seed)
     n_rows, n_atoms, n_features = np.exp(generator.uniform(0, [4, 5.5, 4.5])).astype(int)
     x, atoms = (coherent if seed % 3 == 0 else gaussian)(n_rows, n_atoms, n_features, seed)
@@ -66,8 +66,8 @@ def test_random_problems_are_certified(seed, in_numba, monkeypatch):
 
 
 @pytest.mark.parametrize("in_numba", [True, False])
-def test_coherent_atoms_in_float32(in_numba, monkeypatch):
-    monkeypatch.setattr(jit, "ENABLED", in_numba)
+def test_coherent_atoms_in_float32(in_numba, allow_numba):
+    allow_numba(in_numba)
     x, atoms = (part.astype(np.float32) for part in coherent())
     solution = lista.solve(x, atoms, 0.001)
     assert solution.codes.dtype == solution.gap.dtype == torch.float32
@@ -114,7 +114,10 @@ def test_a_dictionary_too_large_for_its_gram_matrix():
 @pytest.mark.parametrize("l2", [0, 0.05])
 def test_a_dense_start_is_thinned_and_a_good_one_kept(l2):
     x, atoms = gaussian(3, 400, 6)
-    problem, best = Problem.create(atoms, 0.01, l2=l2), lista.solve(x, atoms, 0.01, l2=l2).codes
+    problem, best = (
+        Problem.create(atoms, Penalty(0.01, l2=l2)),
+        lista.solve(x, atoms, 0.01, l2=l2).codes,
+    )
     noise = np.random.default_rng(0).standard_normal(best.shape)
     start = best.numpy() + noise * np.array([[0], [1e-9], [1]])
     given, thin = start.copy(), with_thin_start(problem, Batch(x, init=start)).init

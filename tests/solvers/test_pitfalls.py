@@ -2,7 +2,6 @@
 
 import os
 import signal
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,14 +11,12 @@ import pytest
 import torch
 
 import lista
-from lista.kernels import dispatch, reference
-from lista.kernels.cpu import jit
 from tests.helpers import coherent, gaussian, python, textbook_gap
 
 
 @pytest.fixture(params=["numba", "torch"])
-def backend(request, monkeypatch):
-    monkeypatch.setattr(jit, "ENABLED", request.param == "numba")
+def backend(request, allow_numba):
+    allow_numba(request.param == "numba")
 
 
 def test_zero_signals(backend):
@@ -135,22 +132,11 @@ def refuse(*args, **kwargs):
     raise PermissionError("read-only")
 tempfile.TemporaryFile = refuse  # numba's test of each cache folder
 import lista
-from lista.kernels.cpu.teacher import teach
-assert type(teach._cache).__name__ == "NullCache"
+from lista.kernels.cpu.teacher import teach_rows
+assert type(teach_rows._cache).__name__ == "NullCache"
 print(lista.solve([[3.0, 0.5]], numpy.eye(2), 1.0).codes.tolist())
 """
     assert python("-c", program, PATH="", CC="none", NUMBA_OPT="0").strip() == "[[2.0, 0.0]]"
-
-
-def test_a_missing_triton_falls_back_to_torch(monkeypatch, caplog):
-    monkeypatch.setitem(sys.modules, "lista.kernels.gpu.coordinate_descent", None)
-    monkeypatch.setattr(dispatch, "suits_triton", lambda tensor: True)
-    monkeypatch.setattr(dispatch, "_unavailable", set())
-    arguments = torch.zeros(4, 4), torch.ones(2, 4), torch.tensor(0.5), False, 3
-    assert dispatch.coordinate_descent(*arguments)[0].equal(
-        reference.coordinate_descent(*arguments)[0]
-    )
-    assert "without Triton" in caplog.text
 
 
 def test_ctrl_c_stops_a_long_solve():

@@ -4,6 +4,7 @@ import torch
 
 import lista
 from lista.encoders import ARCHITECTURES
+from lista.problem.penalty import Penalty
 from lista.problem.problem import Problem
 from lista.solvers.batch import Stopping
 from lista.training import stages
@@ -112,7 +113,7 @@ def test_a_checkpoint_of_another_form_of_the_network_is_passed_over():
         def hooks(self, name, title):
             return Hooks(checkpoints=Saved())
 
-    recipe, problem = Recipe("lista", 1, steps=10), Problem.create(ATOMS, 0.1)
+    recipe, problem = Recipe("lista", 1, steps=10), Problem.create(ATOMS, Penalty(0.1))
     examples = recipe.examples(problem, TRAIN, stages.Stages())
     fresh, resumed = (recipe.train(problem, examples, s) for s in (stages.Stages(), Resuming()))
     assert resumed(TEST).equal(fresh(TEST))

@@ -1,6 +1,7 @@
 """`lista.SRC`, the scikit-learn classifier."""
 
 import copy
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -15,9 +16,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from lista._core import checks, storage
 from lista._core.atomic import PathLike
+from lista._core.chunks import slabs
 from lista._core.conversion import ArrayLike, to_tensor
 from lista._core.devices import CPU, resolve_device
 from lista._core.errors import InputError
+from lista._core.images import Layout, as_images, as_stored
 from lista._core.norms import row_norms
 from lista.encoders import Encoder
 from lista.estimators.src.blocks import guess_image_shape
@@ -26,11 +29,13 @@ from lista.estimators.src.plan import Plan
 from lista.estimators.src.recognizer import Evidence, Recognizer, vote
 from lista.training.stages import Stages
 
-QUERY_ENTRIES = 2**22
-
 
 class Recognition(NamedTuple):
-    """For each query: the best class, its code's concentration, and whether that is enough."""
+    """For each query: the best class, its code's concentration, and whether that is enough.
+
+    >>> lista.SRC().fit([[1, 0], [0, 1]], ["a", "b"]).recognize([[2, 0]]).sci.tolist()
+    [1.0]
+    """
 
     labels: np.ndarray
     sci: np.ndarray
@@ -67,10 +72,14 @@ class SRC(ClassifierMixin, BaseEstimator):
         classes_, alpha_, whitening_, threshold_: What `fit` found.
         teacher_share_: The share of held-out queries that the exact coder answered.
         samples_, sample_classes_: The training rows, kept so that people can be added and removed.
+
+    >>> classifier = lista.SRC().fit([[1, 0, 0], [0, 1, 0], [0, 0, 1]], ["ann", "bob", "bob"])
+    >>> classifier.predict([[9, 1, 0], [0, 2, 3]]).tolist()
+    ['ann', 'bob']
     """
 
     threshold_: float
-    layout_: dict[str, Any]
+    layout_: Layout
 
     def __init__(
         self,
@@ -133,7 +142,7 @@ class SRC(ClassifierMixin, BaseEstimator):
 
     def fit_in_stages(self, X: ArrayLike, y: ArrayLike, plan: Plan, stages: Stages) -> Self:
         """`fit`, for a caller that saves and shares out the slow steps."""
-        rows, shape = _flatten(X)
+        rows, shape = _flatten(X, {})
         fitted = copy.copy(self)  # so that a fit that fails leaves this one as it was
         rows, labels = validate_data(fitted, rows, _on_host(y), copy=True)
         check_classification_targets(labels)
@@ -168,9 +177,7 @@ class SRC(ClassifierMixin, BaseEstimator):
 
     def _queries(self, X: ArrayLike, allow_zero: bool = False) -> np.ndarray:
         check_is_fitted(self)
-        rows, shape = _flatten(X)
-        if shape is not None and self.layout_.get("column_major"):  # fitted on MATLAB's rows
-            rows, shape = _flatten(rows.reshape(-1, *shape).swapaxes(1, 2))
+        rows, shape = _flatten(X, self.layout_)
         if None not in (shape, self.image_shape_) and shape != self.image_shape_:
             raise InputError(
                 f"the images are {shape}, but those fitted on were {self.image_shape_}"
@@ -181,13 +188,16 @@ class SRC(ClassifierMixin, BaseEstimator):
         return rows
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:
-        """Minus each class's residual, or its blocks' votes; for two classes, the difference."""
+        """Returns minus each class's residual, or its blocks' votes: (n_queries, n_classes).
+
+        For two classes it is the difference, (n_queries,).
+        """
         rows = self._queries(X, allow_zero=True)
         scores, _ = _score(self.recognizers_, rows)
         return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        """The best class of each row. A zero row is refused, unless a training sample was zero."""
+        """Returns each row's class. A zero row is refused, unless a training sample was zero."""
         rows = self._queries(X, allow_zero=True)
         seen = rows.any(1)
         if not seen.all() and self.samples_.any(1).all():
@@ -198,7 +208,7 @@ class SRC(ClassifierMixin, BaseEstimator):
         return self.classes_[classes]
 
     def recognize(self, X: ArrayLike) -> Recognition:
-        """Labels, with the SCI that accepts or rejects each; a zero code is rejected."""
+        """Returns labels, with the SCI that accepts or rejects each; a zero code is rejected."""
         rows = self._queries(X, allow_zero=True)
         scores, sci = _score(self.recognizers_, rows)
         return Recognition(
@@ -208,7 +218,7 @@ class SRC(ClassifierMixin, BaseEstimator):
     def answered_by_teacher(self, X: ArrayLike) -> np.ndarray:
         """For each query, (n_queries,), whether the exact coder answers it, or any block of it.
 
-        >>> classifier = SRC("learned", steps=0).fit([[1, 0], [0, 1]], ["a", "b"])
+        >>> classifier = lista.SRC("learned", steps=0).fit([[1, 0], [0, 1]], ["a", "b"])
         >>> classifier.answered_by_teacher([[2, 1]])  # two samples cannot vouch for a network
         array([ True])
         """
@@ -230,7 +240,7 @@ class SRC(ClassifierMixin, BaseEstimator):
         return self
 
     def restore(self, X: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        """With `robust`: the cleaned samples and the error maps, which add up to X."""
+        """With `robust`, returns the cleaned samples and the error maps, which add up to X."""
         rows = self._queries(X, allow_zero=True)
         if not self.robust:
             raise InputError("restore needs SRC(robust=True)")
@@ -240,12 +250,11 @@ class SRC(ClassifierMixin, BaseEstimator):
                 pixels = slice(None) if recognizer.pixels is None else recognizer.pixels.numpy()
                 scaled = block.signals * row_norms(queries[:, pixels])[:, None]
                 cleaned[part, pixels] = scaled.cpu().numpy()
-        order: Any = "F" if self.layout_.get("column_major") else "C"
-        shape, errors = np.shape(X), rows - cleaned
-        return cleaned.reshape(shape, order=order), errors.reshape(shape, order=order)
+        shaped = functools.partial(as_images, size=np.shape(X)[1:], layout=self.layout_)
+        return shaped(cleaned), shaped(rows - cleaned)
 
     def explain(self, query: ArrayLike) -> Any:
-        """A matplotlib figure of one query's code, class residuals and closest samples."""
+        """Returns a matplotlib figure of one query's code, class residuals and closest samples."""
         from lista.estimators.src.pictures import explanation
 
         query = np.asarray(_on_host(query))
@@ -281,7 +290,7 @@ class SRC(ClassifierMixin, BaseEstimator):
         return self
 
     def with_exact_coder(self) -> "SRC":
-        """A copy with the same features and gallery that solves for each code."""
+        """Returns a copy with the same features and gallery that solves for each code."""
         check_is_fitted(self)
         twin = copy.copy(self)
         if self.coder == "learned":
@@ -291,7 +300,7 @@ class SRC(ClassifierMixin, BaseEstimator):
     def with_network_alone(self) -> "SRC":
         """A copy whose network answers every query, to measure what the teacher adds.
 
-        >>> classifier = SRC("learned", steps=0).fit([[1, 0], [0, 1]], ["a", "b"])
+        >>> classifier = lista.SRC("learned", steps=0).fit([[1, 0], [0, 1]], ["a", "b"])
         >>> classifier.with_network_alone().answered_by_teacher([[2, 1]])
         array([False])
         """
@@ -346,7 +355,12 @@ _SAVED_ARRAYS = "samples_", "sample_classes_"
 
 
 def load_classifier(path: PathLike, device: str = "auto") -> SRC:
-    """The classifier that `SRC.save` wrote. Runs no stored code."""
+    """Returns the classifier that `SRC.save` wrote. Runs no stored code.
+
+    >>> lista.SRC().fit([[1, 0], [0, 1]], ["a", "b"]).save("classifier.safetensors")
+    >>> lista.load_classifier("classifier.safetensors").predict([[2, 1]]).tolist()
+    ['a']
+    """
     resolve_device(device)
     with storage.load(path, "classifier") as (description, tensors):
         return _restore(description, tensors, device)
@@ -377,13 +391,14 @@ def _on_host(value: ArrayLike) -> ArrayLike:
     return (value.float() if value.dtype is torch.bfloat16 else value).numpy(force=True)
 
 
-def _flatten(samples: ArrayLike) -> tuple[ArrayLike, list[int] | None]:
+def _flatten(samples: Any, layout: Layout) -> tuple[Any, list[int] | None]:
     """Images as rows, with their shape; anything else is left for scikit-learn to judge."""
     samples = _on_host(samples)
     if isinstance(samples, list | tuple) and samples and np.ndim(samples[0]) == 2:
         samples = checks.as_real(samples, "X")
     if getattr(samples, "ndim", 2) != 3:
         return samples, None
+    samples = as_stored(samples, layout)
     return samples.reshape(len(samples), math.prod(samples.shape[1:])), list(samples.shape[1:])
 
 
@@ -391,9 +406,7 @@ def _examine(
     recognizers: list[Recognizer], rows: np.ndarray
 ) -> Iterator[tuple[slice, torch.Tensor, list[Evidence]]]:
     atoms = recognizers[0].gallery.atoms
-    height = max(64, QUERY_ENTRIES // max(rows.shape[1], len(atoms) * len(recognizers)))
-    for start in range(0, len(rows), height):
-        part = slice(start, start + height)
+    for part in slabs(len(rows), max(rows.shape[1], len(atoms) * len(recognizers)), atoms.device):
         queries = as_floats(rows[part], atoms.device)
         yield part, queries, [recognizer.examine(queries) for recognizer in recognizers]
 

@@ -7,14 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lista._core.conversion import to_numpy
 from lista._core.errors import InputError
-from lista.kernels import reference
-from lista.kernels.cpu import classes as class_kernels
-from lista.kernels.cpu import jit
-from lista.kernels.cpu.arrays import pad
-from lista.kernels.cpu.threads import run_chunks
-from lista.problem.dictionary import Atoms
+from lista.kernels import backend
+from lista.problem.dictionary import Dictionary
+from lista.problem.penalty import Penalty
 from lista.problem.problem import Problem
 
 
@@ -27,39 +23,26 @@ class Gallery:
         if atoms.ndim != 2 or not ordered or classes[0] < 0 or classes[-1] >= n_classes:
             raise InputError("the gallery's classes do not fit its atoms")
         self.starts = np.searchsorted(self.classes.numpy(), np.arange(n_classes + 1))
+        self._layouts: dict[str, Any] = {}
 
     @cached_property
-    def _padded(self) -> np.ndarray:
-        return pad(self.atoms.numpy(), np.float32)
-
-    @cached_property
-    def prepared(self) -> Atoms:
+    def prepared(self) -> Dictionary:
         """The atoms with the solvers' set-up, which lasts as long as the gallery."""
-        return Atoms(self.atoms)
+        return Dictionary.unchecked(self.atoms)
 
     def problem(self, alpha: float) -> Problem:
-        return Problem(self.prepared, alpha)
+        return Problem(self.prepared, Penalty(alpha))
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("atoms", "classes", "n_classes", "starts")}
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Gallery, (self.atoms, self.classes, self.n_classes)
 
     def measure(self, signals: Tensor, codes: Tensor) -> tuple[Tensor, Tensor]:
         """Each class's residual norm, (n_rows, n_classes), and each row's SCI.
 
         The sparsity concentration index is 1 for a code on one class, and 0 for one spread evenly.
         """
-        if signals.is_cpu and jit.ENABLED:
-            x, z = to_numpy(signals, np.float32), to_numpy(codes, np.float32)
-            out, atoms = np.empty((len(x), 2, self.n_classes), np.float32), self._padded
-
-            def work(rows: slice) -> None:
-                class_kernels.class_residuals(x[rows], z[rows], atoms, self.starts, out[rows])
-
-            run_chunks(work, len(x), 96)
-            residuals, sizes = torch.from_numpy(out).unbind(1)
-        else:
-            pair = signals.float(), codes.float()
-            residuals, sizes = reference.class_residuals(*pair, self.atoms, self.starts.tolist())
+        gallery = self.atoms, self.starts, self._layouts
+        residuals, sizes = backend.run("class_residuals", signals.float(), codes.float(), *gallery)
         share = sizes.amax(1) / sizes.sum(1).clamp(min=1e-30)
         return residuals, ((self.n_classes * share - 1) / (self.n_classes - 1)).clamp(0, 1)
 

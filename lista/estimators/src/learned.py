@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from lista._core.norms import unit_rows
 from lista._core.storage import Tensors
 from lista.encoders import Encoder
+from lista.encoders.trainable import Trainable
 from lista.estimators.src.gallery import Gallery
 from lista.training.examples import Examples, Loss, objective_loss
 from lista.training.loop import Schedule, fit, mean_loss, set_weights, training_context
@@ -28,8 +29,8 @@ GRAM_ATOMS = 128  # small classes share one Gram matrix of about this size
 MIXTURES = 20_000
 
 
-class Folds(nn.Module):
-    """The networks for the folds, as one model. A signal's last entry is the number of its fold.
+class Folds(Trainable):
+    """The networks for the folds, as one model. Each signal comes with its fold's number.
 
     They share the architecture's `portable` numbers or, if it has none, a factor on each tensor.
     """
@@ -56,11 +57,11 @@ class Folds(nn.Module):
         sizes = self.encoders[0].step_sizes()
         return sizes if self.portable else dict.fromkeys(sizes, 0.01)
 
-    def forward(self, signals: Tensor) -> Tensor:
+    def forward(self, signals: Tensor, folds: Tensor) -> Tensor:
         codes = signals.new_zeros(len(signals), self.n_atoms)
         for number, encoder in enumerate(self.encoders):
-            rows, weights = signals[:, -1] == number, self.weights_for(encoder)
-            codes[rows] = torch.func.functional_call(encoder, weights, signals[rows, :-1])
+            rows, weights = folds == number, self.weights_for(encoder)
+            codes[rows] = torch.func.functional_call(encoder, weights, signals[rows])
         return codes
 
 
@@ -87,9 +88,9 @@ def _teacher_loss(gallery: Gallery) -> Loss:
         squared = ones.index_add(1, classes, codes * gains).clamp(min=1e-6)
         return (-SHARPNESS * squared.log()).log_softmax(1)
 
-    def loss(signals: Tensor, codes: Tensor, targets: Tensor | None) -> Tensor:
-        assert targets is not None
-        ours, wanted = (beliefs(signals @ atoms.T, part) for part in (codes, targets))
+    def loss(signals: Tensor, codes: Tensor, targets: Tensor) -> Tensor:
+        correlations = signals @ atoms.T
+        ours, wanted = beliefs(correlations, codes), beliefs(correlations, targets)
         errors = nn.functional.kl_div(ours, wanted, reduction="none", log_target=True).sum(1)
         distance = (codes - targets).square().sum(1).mean() + 1e-12
         return (1 + errors) * distance**CODE_WEIGHT
@@ -98,12 +99,11 @@ def _teacher_loss(gallery: Gallery) -> Loss:
 
 
 def _by_fold(losses: list[Loss]) -> Loss:
-    def loss(signals: Tensor, codes: Tensor, targets: Tensor | None) -> Tensor:
+    def loss(signals: Tensor, codes: Tensor, targets: Tensor, folds: Tensor) -> Tensor:
         found = codes.new_zeros(len(codes))
         for number, own in enumerate(losses):
-            rows = signals[:, -1] == number
-            wanted = None if targets is None else targets[rows]
-            found[rows] = own(signals[rows, :-1], codes[rows], wanted).to(found.dtype)
+            rows = folds == number
+            found[rows] = own(signals[rows], codes[rows], targets[rows]).to(found.dtype)
         return found
 
     return loss
@@ -115,17 +115,18 @@ def train_on_folds(
     """From galleries and queries that are not in them, to a network for any like gallery."""
     problems, tied = [gallery.problem(alpha) for gallery, _ in folds], recipe.tied()
     signals, targets, losses = [], [], []
-    for number, (problem, (gallery, queries)) in enumerate(zip(problems, folds, strict=True)):
+    for problem, (gallery, queries) in zip(problems, folds, strict=True):
         labelled = stages.label(problem, queries.cpu())
-        queries, codes = labelled.batch(slice(None), torch.device("cpu"))
+        queries, codes, _ = labelled.batch(slice(None), torch.device("cpu"))
         assert codes is not None
-        signals.append(nn.functional.pad(queries, (0, 1), value=number))
+        signals.append(queries)
         targets.append(codes)
         by_teacher = recipe.target == "teacher"
         losses.append(_teacher_loss(gallery) if by_teacher else objective_loss(problem, 1.0))
-    examples = Examples(torch.cat(signals), torch.cat(targets), np.arange(sum(map(len, signals))))
+    numbers = np.arange(len(folds)).repeat([len(part) for part in signals])
+    examples = Examples(torch.cat(signals), torch.cat(targets), np.arange(len(numbers)), (numbers,))
 
-    with training_context(problems[0].atoms.device):
+    with training_context(problems[0].device):
         hooks, first = stages.hooks("folds", "training"), np.arange(len(signals[0]))
         sample = examples._replace(rows=first[:: 1 + len(first) // 256])
         start = min(
@@ -140,17 +141,16 @@ def train_on_folds(
         model.arch = recipe.architecture.arch
         steps = TUNING_STEPS if recipe.steps is None else recipe.steps
         schedule = Schedule(steps, recipe.batch_size, recipe.seed)
-        # Some forty numbers cannot overfit, so every query both trains and validates.
+        # Some forty numbers hardly overfit, so every query both trains and validates.
         fit(model, examples, examples, _by_fold(losses), schedule, hooks)
 
     def network_for(gallery: Gallery) -> Encoder:
         problem = gallery.problem(alpha)
-        with training_context(problem.atoms.device):
+        with training_context(problem.device):
             encoder = tied.build(problem, start, 1.0)
             set_weights(encoder, model.weights_for(encoder))
             if tied is not recipe:
-                (options,) = recipe.candidates(problem, gallery.atoms)
-                tuned, encoder = encoder, recipe.build(problem, options, 1.0)
+                tuned, encoder = encoder, recipe.parent(problem, gallery.atoms, 1.0)
                 encoder.adopt(tuned)
         return encoder.eval()
 

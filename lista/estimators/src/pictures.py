@@ -9,6 +9,7 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from sklearn.metrics import auc, roc_curve
 
+from lista._core.images import as_images
 from lista.estimators.src.fitting import as_floats
 from lista.estimators.src.recognizer import vote
 
@@ -19,12 +20,10 @@ PLAIN_TEXT: Any = {"text.parse_math": False, "text.usetex": False}
 
 
 def _show(axes: Any, row: np.ndarray, classifier: Any, title: str) -> None:
-    shape = classifier.image_shape_ or classifier.layout_.get("image_size")
-    if shape is None:
+    if (size := classifier.layout_.get("image_size")) is None:
         axes.plot(row, linewidth=0.8)
     else:
-        order = "F" if classifier.layout_.get("column_major") else "C"
-        axes.imshow(row.reshape(shape, order=order), cmap="gray")  # type: ignore[call-overload]
+        axes.imshow(as_images(row[None], size, classifier.layout_)[0], cmap="gray")
     axes.set(title=title, xticks=[], yticks=[])
 
 

@@ -13,7 +13,7 @@ from lista.encoders import Encoder
 from lista.encoders.preprocessing import Preprocessing
 from lista.estimators.src.gallery import Gallery
 from lista.estimators.src.robust import RobustCoder
-from lista.solvers.driver import solve
+from lista.solvers.solve import solve
 
 Coder = Encoder | RobustCoder | dict[str, Any]
 

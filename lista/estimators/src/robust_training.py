@@ -65,10 +65,7 @@ def train_robust_coder(
             clean, damaged = damaged_copies(clean, EXAMPLES, shape, seed)
             examples = Examples(unit_rows(damaged), clean, np.arange(EXAMPLES))
 
-            def loss(
-                signals: Tensor, codes: Tensor, targets: Tensor | None, rest: Gallery = rest
-            ) -> Tensor:
-                assert targets is not None
+            def loss(_: Tensor, codes: Tensor, targets: Tensor, rest: Gallery = rest) -> Tensor:
                 # The distance itself, not its square, so that hopeless images do not rule.
                 return (torch.nn.functional.normalize(codes @ rest.atoms) - targets).norm(dim=1)
 

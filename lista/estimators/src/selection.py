@@ -11,8 +11,8 @@ from lista._core.progress import progress_bar
 from lista.estimators.src.features import whitening
 from lista.estimators.src.gallery import Gallery
 from lista.solvers.batch import Batch
-from lista.solvers.certified import solve_batch
-from lista.solvers.driver import default_stopping
+from lista.solvers.methods import default_stopping
+from lista.solvers.teacher import teach
 
 ALPHAS = (0.001, 0.004, 0.02, 0.1)
 UNTESTED_ALPHA = 0.01  # where no class has a second sample to test with
@@ -38,7 +38,7 @@ def _residuals(gallery: Gallery, queries: Tensor, alphas: tuple[float, ...]) -> 
     for alpha in alphas:
         problem = gallery.problem(alpha)
         stopping = default_stopping(problem, tol=1e-2)
-        codes, _ = solve_batch(problem, Batch(queries), "cd", stopping, torch.float32)
+        codes = teach(problem, Batch(queries), stopping, torch.float32).codes
         residuals.append(gallery.measure(queries, codes)[0].cpu())
     return residuals
 

@@ -8,7 +8,7 @@ from lista.kernels.cpu import simd
 from lista.kernels.cpu.jit import allocating, inlined, routine
 from lista.kernels.cpu.simd import LANES32, VECTOR_BYTES, fma, load, store
 
-Array = Any  # a NumPy array, or numba's view of one
+Array = np.ndarray  # or numba's view of one
 
 
 def padded(length: int) -> int:

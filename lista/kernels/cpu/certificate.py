@@ -7,7 +7,7 @@ from lista.kernels.cpu.arrays import Array, copy, dot, pull, subtract_rows
 from lista.kernels.cpu.jit import inlined, routine
 from lista.kernels.cpu.matmul import multiply
 from lista.kernels.cpu.simd import LANES64, load, store
-from lista.kernels.cpu.state import Atoms, Block
+from lista.kernels.cpu.state import AtomArrays, Block
 from lista.kernels.gap import objective_and_gap
 
 _objective_and_gap = inlined(objective_and_gap)
@@ -26,7 +26,7 @@ def score(correlations: Array, weights: Array, level: float, floor: float, score
 
 @routine
 def certify(
-    atoms: Atoms,
+    atoms: AtomArrays,
     floor: float,
     block: Block,
     values: Array,

@@ -7,11 +7,11 @@ from lista.kernels.cpu.active_set import Subproblem
 from lista.kernels.cpu.arrays import Array, dot
 from lista.kernels.cpu.jit import inlined, routine
 from lista.kernels.cpu.rows import round_codes
-from lista.kernels.cpu.state import Atoms, Block, Settings
+from lista.kernels.cpu.state import AtomArrays, Block, Settings
 
 GUESSED_PIVOT, SOLVED_PIVOT = 1e-8, 4e-16  # under these an atom depends on those before it
 RETUNED_ROUNDS = 30  # after which the caller's slower, safer search for alpha takes over
-MAX_DEPTH = 1e7
+MAX_DIFFICULTY = 1e7
 
 
 @inlined
@@ -27,9 +27,9 @@ def _retune(sub: Subproblem, block: Block, row: int, size: int, count: int, leng
     slope, explained = dot(sub.direction, sub.spare, length), dot(sub.codes, sub.target, length)
     squared = dot(signal, signal, len(signal)) - explained - dot(sub.codes, sub.spare, length)
     ratio = np.sqrt(min(max(1 + (facts.radius**2 - squared) / (slope + 1e-300), 0.4), 2.5))
-    if not (abs(ratio - 1) > 1e-11 and facts.depth / ratio < MAX_DEPTH):
+    if not (abs(ratio - 1) > 1e-11 and facts.difficulty / ratio < MAX_DIFFICULTY):
         return 1.0
-    facts.level, facts.depth = facts.level * ratio, facts.depth / ratio
+    facts.level, facts.difficulty = facts.level * ratio, facts.difficulty / ratio
     for i in range(size):
         sub.thresholds[i] *= ratio
     return ratio
@@ -37,7 +37,7 @@ def _retune(sub: Subproblem, block: Block, row: int, size: int, count: int, leng
 
 @routine
 def finish(
-    atoms: Atoms,
+    atoms: AtomArrays,
     settings: Settings,
     block: Block,
     rows: Array,

@@ -1,4 +1,4 @@
-"""A float32 guess at each row's support: by ADMM for deep rows, else by coordinate descent."""
+"""A float32 guess at each row's support: by ADMM for hard rows, else by coordinate descent."""
 
 import numpy as np
 
@@ -9,16 +9,16 @@ from lista.kernels.cpu.coordinate_descent import coordinate_descent
 from lista.kernels.cpu.jit import allocating, inlined, routine
 from lista.kernels.cpu.matmul import multiply
 from lista.kernels.cpu.simd import LANES32, LANES64, fma, load, store
-from lista.kernels.cpu.state import Atoms, Block, Spectrum
+from lista.kernels.cpu.state import AtomArrays, Block, SpectrumPanels
 from lista.kernels.warm_start import DESCENT_STEPS, MAX_ITERATIONS, RELAXATION
 
 DESCENT_RESOLUTION = 0.02  # of the median threshold
 
-_iterations, _penalty = inlined(warm_start.iterations), inlined(warm_start.penalty)
+_iterations, _rho = inlined(warm_start.iterations), inlined(warm_start.rho)
 
 
 @inlined
-def _record(atoms: Atoms, block: Block, row: int, codes: Array) -> None:
+def _record(atoms: AtomArrays, block: Block, row: int, codes: Array) -> None:
     count = 0
     for i in range(0, len(codes), LANES32):
         bits = simd.greater_bits(simd.absolute(load(codes, i)), 0)
@@ -31,7 +31,7 @@ def _record(atoms: Atoms, block: Block, row: int, codes: Array) -> None:
 
 @routine
 def _descend(
-    atoms: Atoms, floor: float, block: Block, rows: Array, room: Array, steps: Array
+    atoms: AtomArrays, floor: float, block: Block, rows: Array, room: Array, steps: Array
 ) -> None:
     count, width = len(rows), len(atoms.weights)
     drive, codes, thresholds = room[:count], room[count : 2 * count], room[2 * count :]
@@ -54,7 +54,7 @@ def _descend(
 
 
 @allocating
-def descend(atoms: Atoms, floor: float, block: Block, rows: Array) -> None:
+def descend(atoms: AtomArrays, floor: float, block: Block, rows: Array) -> None:
     """Greedy coordinate descent from zero, until the support has all but settled."""
     room = scratch(3 * len(rows), len(atoms.weights), np.float32)
     _descend(atoms, floor, block, rows, room, np.empty((len(rows), 4)))
@@ -62,8 +62,8 @@ def descend(atoms: Atoms, floor: float, block: Block, rows: Array) -> None:
 
 @routine
 def _split(
-    atoms: Atoms,
-    spectrum: Spectrum,
+    atoms: AtomArrays,
+    spectrum: SpectrumPanels,
     floor: float,
     block: Block,
     rows: Array,
@@ -81,9 +81,9 @@ def _split(
     copy(ridge, atoms.ridge, width)
     for i in range(count):
         facts = block.facts[rows[i]]
-        rhos[i] = _penalty(min(facts.depth, 1e30))
+        rhos[i] = _rho(min(facts.difficulty, 1e30))
         levels[i] = facts.level / rhos[i]
-        rounds[i] = np.floor(min(_iterations(facts.depth), MAX_ITERATIONS))
+        rounds[i] = np.floor(min(_iterations(facts.difficulty), MAX_ITERATIONS))
         facts.steps -= np.int64(rounds[i])
         copy(signals[i], block.signals[rows[i]], n_features)
         fill(state[i], width, 0.0)
@@ -137,9 +137,14 @@ def _split(
 
 @allocating
 def split(
-    atoms: Atoms, spectrum: Spectrum, floor: float, block: Block, rows: Array, stop: Array
+    atoms: AtomArrays,
+    spectrum: SpectrumPanels,
+    floor: float,
+    block: Block,
+    rows: Array,
+    stop: Array,
 ) -> None:
-    """Over-relaxed ADMM, as `reference.admm_step` defines it; `rows` come deepest first."""
+    """Over-relaxed ADMM, as `reference.admm_step` defines it; `rows` come hardest first."""
     count = len(rows)
     room = (
         scratch(3 * count + 3, len(atoms.weights), np.float32),

@@ -7,10 +7,12 @@ the rows around it. A BLAS promises no such thing, and cannot be called tile by 
 from typing import Any
 
 import numpy as np
+import torch
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+from torch import Tensor
 
 from lista.kernels.cpu import simd
 from lista.kernels.cpu.arrays import Array, aligned_zeros, lanes, padded
@@ -19,22 +21,22 @@ from lista.kernels.cpu.threads import run_chunks
 
 TILE_ROWS = 6
 TILE_VECTORS = 4 if simd.REGISTERS == 32 else 2
-DEPTH_BLOCK = 512  # keeps the part of a panel in use within the L2 cache
+INNER_BLOCK = 512  # keeps the part of a panel in use within the L2 cache
 
 
 def pack(matrix: Array, dtype: Any) -> Array:
     """Lay a right-hand matrix out as panels of columns: (panel, row, column in panel)."""
-    depth, columns = matrix.shape
+    inner, columns = matrix.shape
     width = TILE_VECTORS * simd.VECTOR_BYTES // np.dtype(dtype).itemsize
-    panels = aligned_zeros((-(-columns // width), depth, width), dtype)
+    panels = aligned_zeros((-(-columns // width), inner, width), dtype)
     for panel, start in zip(panels, range(0, columns, width), strict=True):
         panel[:, : columns - start] = matrix[:, start : start + width]
     return panels
 
 
 def _emit_tile(builder: Any, outs: Any, lefts: Any, right: Any, shape: Any, resume: Any) -> None:
-    vector, vectors, depth, stride = shape
-    index = depth.type
+    vector, vectors, inner, stride = shape
+    index = inner.type
 
     def at(address: Any, offset: Any) -> Any:
         return builder.gep(builder.bitcast(address, vector.as_pointer()), [offset])
@@ -44,7 +46,7 @@ def _emit_tile(builder: Any, outs: Any, lefts: Any, right: Any, shape: Any, resu
     with builder.if_then(resume):
         for total, cell in zip(sums, cells, strict=True):
             builder.store(builder.load(at(*cell), align=1), total)
-    with cgutils.for_range(builder, depth) as loop:
+    with cgutils.for_range(builder, inner) as loop:
         line = builder.gep(right, [builder.mul(loop.index, stride)])
         columns = [builder.load(at(line, index(v)), align=1) for v in range(vectors)]
         for row, left in enumerate(lefts):
@@ -63,7 +65,7 @@ def _tile(rows: int) -> Any:
     @intrinsic
     def tile(typing: Any, out: Any, left: Any, panel: Any, place: Any, resume: Any) -> Any:
         def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            row, column, start, depth, vectors, *corner = cgutils.unpack_tuple(builder, args[3])
+            row, column, start, inner, vectors, *corner = cgutils.unpack_tuple(builder, args[3])
             pair = types.UniTuple(types.intp, 2)
 
             def address(which: int, *index: Any) -> Any:
@@ -82,7 +84,7 @@ def _tile(rows: int) -> Any:
             vector = context.get_value_type(simd.Vector(out.dtype))
             for count in range(1, TILE_VECTORS + 1):
                 with builder.if_then(builder.icmp_signed("==", vectors, vectors.type(count))):
-                    _emit_tile(builder, outs, lefts, right, (vector, count, depth, stride), args[4])
+                    _emit_tile(builder, outs, lefts, right, (vector, count, inner, stride), args[4])
 
         return types.void(out, left, panel, place, types.boolean), lower
 
@@ -111,9 +113,9 @@ def _strip(out: Array, left: Array, right: Array, rows: int, place: Any, resume:
 @routine
 def multiply(out: Array, left: Array, panels: Array, rows: int, columns: int, add: bool) -> None:
     """out[:rows, :columns] = left @ right, or += with `add`; `panels` is `pack(right)`."""
-    depth, width = panels.shape[1], panels.shape[2]
-    for start in range(0, depth, DEPTH_BLOCK):
-        span, resume = min(DEPTH_BLOCK, depth - start), add or start > 0
+    inner, width = panels.shape[1], panels.shape[2]
+    for start in range(0, inner, INNER_BLOCK):
+        span, resume = min(INNER_BLOCK, inner - start), add or start > 0
         for column in range(0, columns, width):
             vectors = (min(width, columns - column) + lanes(out) - 1) // lanes(out)
             place = column, start, span, vectors, start, np.int64(0)
@@ -126,9 +128,9 @@ def multiply_unpacked(out: Array, left: Array, right: Array, rows: int, panel: A
 
     For weights, which may change between calls. Padding in `out` is zeroed.
     """
-    (depth, columns), width, step = right.shape, panel.shape[1], lanes(out)
-    for start in range(0, depth, len(panel)):
-        span = min(len(panel), depth - start)
+    (inner, columns), width, step = right.shape, panel.shape[1], lanes(out)
+    for start in range(0, inner, len(panel)):
+        span = min(len(panel), inner - start)
         for column in range(0, columns, width):
             count = min(width, columns - column)
             vectors = (count + step - 1) // step
@@ -150,10 +152,10 @@ def _multiply_rows(out: Array, left: Array, panels: Array) -> None:
     multiply(out, left, panels, len(out), out.shape[1], np.bool_(False))
 
 
-def product(left: Array, panels: Array, columns: int) -> Array:
-    """left @ right on all threads, with its rows `padded`; `panels` is `pack(right)`."""
-    left = np.ascontiguousarray(left, panels.dtype)
-    out = aligned_zeros((len(left), padded(columns)), panels.dtype)
+def matmul(left: Tensor, right: Tensor) -> Tensor:
+    """In float64, with the same bits at any number of threads. The result's rows are `padded`."""
+    rows, panels = np.ascontiguousarray(left.numpy(), np.float64), pack(right.numpy(), np.float64)
+    out = aligned_zeros((len(rows), padded(right.shape[1])), np.float64)
     chunk = TILE_ROWS * max(16, 2**21 // panels.size)
-    run_chunks(lambda rows: _multiply_rows(out[rows], left[rows], panels), len(left), chunk)
-    return out
+    run_chunks(lambda part: _multiply_rows(out[part], rows[part], panels), len(rows), chunk)
+    return torch.from_numpy(out)[:, : right.shape[1]]

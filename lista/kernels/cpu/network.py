@@ -1,5 +1,7 @@
 """Run a recorded network on a few rows at a time, so that its values never leave the cache."""
 
+from typing import Any
+
 import numpy as np
 
 from lista.kernels.cpu import simd
@@ -10,10 +12,10 @@ from lista.kernels.cpu.matmul import TILE_VECTORS, multiply_unpacked
 from lista.kernels.cpu.simd import LANES32, fma, load, load_part, store
 from lista.kernels.cpu.sparse_product import STRIP, is_quicker, multiply_sparse
 from lista.kernels.layers import TRUSTED
+from lista.kernels.program import DESCEND, LINEAR, MIX, SELECT
 
-LINEAR, MIX, SELECT, DESCEND = range(4)
 MAX_MATRICES, MAX_VECTORS = 4, 12
-PANEL_DEPTH = 512
+PANEL_HEIGHT = 512
 
 # Values are registers, vectors are rows of the factor table, and -1 is "none".
 INSTRUCTION = np.dtype(
@@ -32,14 +34,14 @@ INSTRUCTION = np.dtype(
 
 
 @inlined
-def _shrink(value: Array, threshold: Array, floor: float) -> Array:
+def _shrink(value: Any, threshold: Any, floor: float) -> Any:
     """Unlike `arrays.shrink`, this lets NaN through, as torch does."""
     lowest = (-0.0 if floor < 0 else -np.inf) - threshold
     return value - simd.minimum(simd.maximum(value, lowest), threshold)
 
 
 @routine
-def _mix(step: Array, values: Array, table: Array, rows: int, floor: float) -> None:
+def _mix(step: Any, values: Array, table: Array, rows: int, floor: float) -> None:
     a, b, c = values[step.inputs[0]], values[step.inputs[1]], values[step.inputs[2]]
     has_b, has_c = step.inputs[1] >= 0, step.inputs[2] >= 0
     mixed, shrunk = values[step.outputs[0]], values[step.outputs[1]]
@@ -79,7 +81,7 @@ def _bar_for(row: Array, width: int, keep: int, floor: float) -> float:
 
 
 @routine
-def _select(step: Array, values: Array, table: Array, rows: int, floor: float) -> None:
+def _select(step: Any, values: Array, table: Array, rows: int, floor: float) -> None:
     for i in range(rows):
         row, out = values[step.inputs[0], i], values[step.outputs[0], i]
         if step.inputs[1] >= 0:
@@ -95,7 +97,7 @@ def _select(step: Array, values: Array, table: Array, rows: int, floor: float) -
 
 @routine
 def _descend(
-    step: Array, values: Array, table: Array, rows: int, floor: float, coupling: Array, room: Array
+    step: Any, values: Array, table: Array, rows: int, floor: float, coupling: Array, room: Array
 ) -> None:
     drive, codes, thresholds = values[step.outputs[0]], values[-1], values[-2]
     for i in range(rows):
@@ -153,7 +155,7 @@ def run_network(
     height, width = min(height, len(signals)), whole_vectors(widest) | LANES32  # spreads cache sets
     values = scratch(n_registers * height, width, np.float32).reshape(n_registers, height, width)
     table = scratch(len(layout) + 1, width, np.float32)
-    panel = scratch(np.int64(PANEL_DEPTH), np.int64(TILE_VECTORS * LANES32), np.float32)
+    panel = scratch(np.int64(PANEL_HEIGHT), np.int64(TILE_VECTORS * LANES32), np.float32)
     _fill_table(table, layout, vectors)
     fill(table[-1], width, 0.0)
     room, loaded, side = np.empty((height, 4)), (-1, -1), 1

@@ -8,12 +8,12 @@ from lista.kernels.cpu import simd
 from lista.kernels.cpu.arrays import Array
 from lista.kernels.cpu.jit import inlined, routine
 from lista.kernels.cpu.simd import LANES32, LANES64, load, store
-from lista.kernels.cpu.state import Atoms, Block
+from lista.kernels.cpu.state import AtomArrays, Block
 
 
 @routine
-def load_signals(block: Block, signals: Array, mask: Array, targets: Array) -> None:
-    """`targets` has each row's alpha and radius."""
+def load_signals(block: Block, signals: Array, mask: Array, aims: Array) -> None:
+    """`aims` has each row's alpha and radius."""
     n_features, width = signals.shape[1], block.signals.shape[1]
     whole = n_features - n_features % LANES64
     for row in range(len(signals)):
@@ -33,12 +33,12 @@ def load_signals(block: Block, signals: Array, mask: Array, targets: Array) -> N
         for f in range(0, width, LANES64):
             store(scaled, f, load(scaled, f) * factor)
         facts, block.counts[row] = block.facts[row], 0
-        facts.scale, facts.radius = 1 / factor, targets[row, 1] * factor
-        facts.level = min(max(targets[row, 0] * factor, 1e-300), 1e300)
+        facts.scale, facts.radius = 1 / factor, aims[row, 1] * factor
+        facts.level = min(max(aims[row, 0] * factor, 1e-300), 1e300)
 
 
 @inlined
-def load_codes(atoms: Atoms, block: Block, row: int, codes: Array, floor: float) -> None:
+def load_codes(atoms: AtomArrays, block: Block, row: int, codes: Array, floor: float) -> None:
     count = 0
     for atom in range(len(codes)):
         if codes[atom] != 0 and codes[atom] > floor:
@@ -49,7 +49,7 @@ def load_codes(atoms: Atoms, block: Block, row: int, codes: Array, floor: float)
 
 
 @inlined
-def round_codes(atoms: Atoms, block: Block, row: int, values: Array, single: bool) -> None:
+def round_codes(atoms: AtomArrays, block: Block, row: int, values: Array, single: bool) -> None:
     for k in range(block.counts[row]):
         unit = block.facts[row].scale * atoms.units[block.support[row, k]]
         block.rounded[row, k] = np.float32(values[k] * unit) / unit if single else values[k]
@@ -57,11 +57,11 @@ def round_codes(atoms: Atoms, block: Block, row: int, values: Array, single: boo
 
 @routine
 def store_results(
-    atoms: Atoms, block: Block, singles: Array, doubles: Array, targets: Array, gaps: Array
+    atoms: AtomArrays, block: Block, singles: Array, doubles: Array, results: Array
 ) -> None:
-    for row in range(len(gaps)):
+    for row in range(len(results)):
         facts = block.facts[row]
-        gaps[row], targets[row, 0] = facts.gap, facts.level * facts.scale
+        results[row, 0], results[row, 1] = facts.gap, facts.level * facts.scale
         for k in range(block.counts[row]):
             atom = block.support[row, k]
             value = block.rounded[row, k] * (facts.scale * atoms.units[atom])

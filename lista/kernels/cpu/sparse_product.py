@@ -15,15 +15,15 @@ PAGE = 1024  # entries; shorter rows share pages, and gain nothing from a copy
 
 @inlined
 def is_quicker(left: Array, right: Array, rows: int) -> bool:
-    depth, columns = right.shape
+    inner, columns = right.shape
     if columns <= max(STRIP, 2 * SCAN_COST):
         return False
     count = 0
     for i in range(rows):
-        for j in range(0, depth, LANES32):
+        for j in range(0, inner, LANES32):
             value = load(left, (i, j))
             count += simd.count_bits(simd.greater_bits(value * value, 0.0))
-    return rows * depth * SCAN_COST + count * columns * ENTRY_COST < rows * depth * columns
+    return rows * inner * SCAN_COST + count * columns * ENTRY_COST < rows * inner * columns
 
 
 @inlined
@@ -52,27 +52,27 @@ def multiply_sparse(
 
     `room` is for each row's places and values, both wider than `left`, and a strip of `right`.
     """
-    (depth, columns), (places, factors, strip), total = right.shape, room, 0
+    (inner, columns), (places, factors, strip), total = right.shape, room, 0
     for i in range(rows):
         count = 0
-        for first in range(0, depth, LANES32):
+        for first in range(0, inner, LANES32):
             sizes = simd.absolute(load(left, (i, first)))
             # NaN fails every comparison, but must count as an entry.
             bits = simd.greater_bits(simd.where_greater(np.inf, sizes, sizes, 1), 0.0)
             while bits:
                 k, bits = first + simd.lowest_bit(bits), bits & (bits - 1)
                 places[i, count], factors[i, count] = k, left[i, k]
-                count += k < depth
+                count += k < inner
         places[i, -1], total = count, total + count
         store(out, (i, (columns - 1) // LANES32 * LANES32), simd.splat(out, 0))
     # Strip by strip, so that `right` stays in cache. The last one overlaps, to end in bounds.
     for start in range(0, columns, STRIP):
         j = min(start, columns - STRIP)
-        if total < COPY_FROM * depth or columns < PAGE:
+        if total < COPY_FROM * inner or columns < PAGE:
             _sum_strip(out, j, right, j, rows, places, factors)
             continue
         # A copy is aligned, and on far fewer pages.
-        for k in range(depth):
+        for k in range(inner):
             for lane in range(0, STRIP, LANES32):
                 store(strip, (k, lane), load(right, (k, j + lane)))
         _sum_strip(out, j, strip, np.int64(0), rows, places, factors)

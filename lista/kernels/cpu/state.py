@@ -12,7 +12,7 @@ from lista.kernels.cpu.arrays import Array, scratch
 from lista.kernels.cpu.jit import allocating
 
 
-class Atoms(NamedTuple):
+class AtomArrays(NamedTuple):
     unit: Array  # (n_atoms, padded n_features)
     panels: Array  # pack(unit.T)
     units: Array  # 1 / norm: turns a code on a unit atom into the user's
@@ -22,7 +22,7 @@ class Atoms(NamedTuple):
     weights: Array  # with a median of 1
 
 
-class Spectrum(NamedTuple):
+class SpectrumPanels(NamedTuple):
     """unit = factor @ basis.T, with orthogonal columns in both; all float32."""
 
     basis: Array  # pack(basis)
@@ -59,7 +59,7 @@ FACTS = np.dtype(
         ("scale", float),
         ("level", float),
         ("radius", float),  # if positive, the level moves until the residual has this norm
-        ("depth", float),
+        ("difficulty", float),
         ("lowest", float),  # objective so far
         ("gap", float),
         ("steps", np.int64),  # left in the row's budget
@@ -71,7 +71,7 @@ FACTS = np.dtype(
 
 
 @allocating
-def allocate(atoms: Atoms, rows: int, masked: bool) -> Block:
+def allocate(atoms: AtomArrays, rows: int, masked: bool) -> Block:
     n, m = len(atoms.units), atoms.unit.shape[1]
     signals, dense = scratch(rows * (1 + masked), m, np.float64), scratch(3 * rows, n, np.float64)
     return Block(

@@ -8,7 +8,7 @@ from lista.kernels.cpu.arrays import Array, fill, whole_vectors
 from lista.kernels.cpu.jit import inlined, routine
 from lista.kernels.cpu.matmul import multiply
 from lista.kernels.cpu.simd import LANES32, LANES64, load, store
-from lista.kernels.cpu.state import Atoms, Block
+from lista.kernels.cpu.state import AtomArrays, Block
 from lista.kernels.warm_start import working_set_size
 
 REACH = 0.25  # how far under its threshold a newcomer may be, in median thresholds
@@ -67,7 +67,7 @@ def _sort_by_magnitude(support: Array, values: Array, count: int) -> None:
 
 
 @routine
-def _compute_gram(atoms: Atoms, block: Block, row: int, sub: Subproblem, size: int) -> None:
+def _compute_gram(atoms: AtomArrays, block: Block, row: int, sub: Subproblem, size: int) -> None:
     width, masked = atoms.unit.shape[1], len(block.observed) > 0
     for start in range(0, width, FEATURE_BLOCK):
         span = min(FEATURE_BLOCK, width - start)
@@ -85,7 +85,7 @@ def _compute_gram(atoms: Atoms, block: Block, row: int, sub: Subproblem, size: i
 
 
 @inlined
-def _gather_gram(atoms: Atoms, sub: Subproblem, size: int) -> None:
+def _gather_gram(atoms: AtomArrays, sub: Subproblem, size: int) -> None:
     chosen = sub.atoms
     for i in range(size):
         source, target = atoms.gram[chosen[i]], sub.gram[i]
@@ -96,7 +96,7 @@ def _gather_gram(atoms: Atoms, sub: Subproblem, size: int) -> None:
 
 
 @routine
-def plan(atoms: Atoms, block: Block, rows: Array, guessed: bool) -> int:
+def plan(atoms: AtomArrays, block: Block, rows: Array, guessed: bool) -> int:
     """Trim each support to what can be independent, and set and return the largest limit."""
     n_features, largest = atoms.panels.shape[1], 0
     for row in rows:
@@ -112,7 +112,7 @@ def plan(atoms: Atoms, block: Block, rows: Array, guessed: bool) -> int:
 
 
 @inlined
-def pose(atoms: Atoms, block: Block, row: int, sub: Subproblem) -> int:
+def pose(atoms: AtomArrays, block: Block, row: int, sub: Subproblem) -> int:
     """Fill `sub` for a planned row; return how many atoms it has."""
     count, level, limit = block.counts[row], block.facts[row].level, block.facts[row].limit
     for i in range(count):

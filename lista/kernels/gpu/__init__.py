@@ -1,1 +1,1 @@
-"""Triton kernels. Importing one needs Triton; `lista.kernels.dispatch` decides whether to."""
+"""Triton kernels. Importing one needs Triton; `lista.kernels.backend` decides whether to."""

@@ -10,6 +10,7 @@ import triton.language as tl
 from torch import Tensor
 
 from lista.kernels import reference
+from lista.kernels.gpu.coordinate_descent import MAX_WIDTH
 
 ROUNDING = tl.constexpr(reference.ROUNDING)
 TILE_ENTRIES = 2048
@@ -119,8 +120,10 @@ def pivot(
     positive: bool,
     slack: float,
     steps: int,
-) -> Tensor:
+) -> Tensor | None:
     n_rows, size = codes.shape
+    if size > MAX_WIDTH:
+        return None
     codes = codes.clone(memory_format=torch.contiguous_format)
     block = triton.next_power_of_2(size)
     pivot_kernel[(n_rows,)](

@@ -9,6 +9,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+MAX_WIDTH = 8192  # wider rows do not fit a program's registers
+
 
 @triton.jit
 def shrink(values, thresholds, POSITIVE: tl.constexpr):  # type: ignore[no-untyped-def]
@@ -53,8 +55,10 @@ def descent_kernel(  # type: ignore[no-untyped-def]
 
 def coordinate_descent(
     coupling: Tensor, drive: Tensor, thresholds: Tensor, positive: bool, steps: int
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, Tensor] | None:
     n_rows, n_atoms = drive.shape
+    if n_atoms > MAX_WIDTH:
+        return None
     drive = drive.clone(memory_format=torch.contiguous_format)
     codes = torch.empty_like(drive)
     shared = thresholds.ndim < 2

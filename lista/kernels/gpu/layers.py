@@ -5,8 +5,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from lista.kernels.gpu.coordinate_descent import shrink
-from lista.kernels.layers import MAX_TERMS, Term
+from lista.kernels.gpu.coordinate_descent import coordinate_descent, shrink
+from lista.kernels.layers import MAX_TERMS, Layers, Term
+from lista.kernels.program import Program
 
 BLOCK = 1024
 
@@ -61,15 +62,14 @@ def mix_kernel(  # type: ignore[no-untyped-def]
 
 
 def mix_and_shrink(
-    first: Tensor,
     terms: tuple[Term, ...],
     thresholds: Tensor | None,
     blend: tuple[Tensor, ...],
     positive: bool,
 ) -> tuple[Tensor, Tensor]:
-    """`first` is the value of the first term. Without thresholds, both results are the mix."""
+    """Without thresholds, both results are the mix."""
     missing = MAX_TERMS - len(terms)
-    values = [value.contiguous() for _, value in terms] + [first] * missing
+    values = [value.contiguous() for _, value in terms] + [terms[0][1]] * missing
     factors = [*(factor for factor, _ in terms), *[None] * missing, thresholds, *blend, None, None]
     kinds, arguments = 0, []
     for place, factor in enumerate(factors[:6]):
@@ -86,3 +86,25 @@ def mix_and_shrink(
         mixed, shrunk, *values, *arguments, *shape, KINDS=kinds, POSITIVE=positive, BLOCK=BLOCK
     )
     return mixed, shrunk
+
+
+class FusedLayers(Layers):
+    """For inference: no gradient flows through these."""
+
+    def mix(self, *terms: Term) -> Tensor:
+        return mix_and_shrink(terms, None, (), False)[0]
+
+    def shrink(
+        self, *terms: Term, thresholds: Tensor, blend: tuple[Tensor, ...] = ()
+    ) -> tuple[Tensor, Tensor]:
+        return mix_and_shrink(terms, thresholds, blend, self.positive)
+
+    def descend(self, drive: Tensor, coupling: Tensor, thresholds: Tensor, steps: int) -> Tensor:
+        found = coordinate_descent(coupling, drive, thresholds, self.positive, steps)
+        return found[1] if found else super().descend(drive, coupling, thresholds, steps)
+
+
+def run_program(
+    x: Tensor, weights: dict[str, Tensor], program: Program, scale_in: float, scale_out: float
+) -> Tensor:
+    return program.unroll(FusedLayers(program.positive), x * scale_in, weights) * scale_out

@@ -1,0 +1,81 @@
+"""A dictionary's atoms at unit norm, and all that is worth computing from them only once."""
+
+import functools
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from lista._core.norms import row_norms
+from lista.kernels import backend, warm_start
+
+matmul = functools.partial(backend.run, "matmul")
+
+
+class Spectrum(NamedTuple):
+    """unit atoms = factor @ basis.T; both have orthogonal columns, and basis has unit ones."""
+
+    basis: Tensor  # (n_features, rank)
+    factor: Tensor  # (n_atoms, rank)
+    eigenvalues: Tensor  # the squared norms of factor's columns
+
+
+class UnitAtoms:
+    """The elastic-net term `l2` counts toward each norm: gram + diag(ridge) has a unit diagonal."""
+
+    def __init__(self, matrix: Tensor, l2: float) -> None:
+        self.matrix, self.l2, self.device = matrix, l2, matrix.device
+        self.n_atoms, self.n_features = matrix.shape
+        self.rank = self.n_atoms if l2 else min(matrix.shape)  # at most
+        self.layouts: dict[str, Any] = {}  # kernels keep their own here
+
+    @cached_property
+    def norms(self) -> Tensor:
+        """Each atom's norm; a zero atom, whose code is always zero, borrows the largest."""
+        norms = row_norms(self.matrix).hypot(self.matrix.new_tensor(self.l2**0.5))
+        return torch.where(norms > 0, norms, torch.where(norms.max() > 0, norms.max(), 1.0))
+
+    @property
+    def unit(self) -> Tensor:
+        return self.matrix / self.norms[:, None]
+
+    @cached_property
+    def ridge(self) -> Tensor:
+        return (self.l2**0.5 / self.norms).square()
+
+    @cached_property
+    def alignment(self) -> float:
+        """The norm of the mean unit atom."""
+        return float(self.unit.mean(0).norm())
+
+    @property
+    def has_gram(self) -> bool:
+        """Whether looking products up beats computing them, within 200 MB."""
+        return self.n_atoms <= (4096 if self.n_features >= 256 else 2048)
+
+    @cached_property
+    def gram(self) -> Tensor:
+        unit = self.unit
+        return matmul(unit, unit.T)
+
+    @cached_property
+    def coupling(self) -> Tensor:
+        """Coordinate descent's S = I - gram - diag(ridge), in float32."""
+        return self.gram.float().neg_().fill_diagonal_(0)
+
+    @cached_property
+    def spectrum(self) -> Spectrum:
+        unit = self.unit
+        overcomplete = self.n_atoms > self.n_features
+        values, vectors = torch.linalg.eigh(matmul(unit.T, unit) if overcomplete else self.gram)
+        rank = max(1, int((values > 1e-12 * values[-1]).sum()))
+        values, vectors = values[-rank:].clamp(min=1e-30), vectors[:, -rank:]
+        if overcomplete:
+            return Spectrum(vectors, matmul(unit, vectors), values)
+        return Spectrum(matmul(unit.T, vectors) / values.sqrt(), vectors * values.sqrt(), values)
+
+    def suits_admm(self, positive: bool) -> bool:
+        """Non-negative codes stay very sparse on atoms that all point one way, as faces do."""
+        suits = warm_start.suits(self.n_atoms, self.n_features)
+        return suits and not (positive and self.alignment > 0.5)
