@@ -260,7 +260,10 @@ class Encoder(DefinedModule):
         projection = storage.section("preprocessing", tensors)
         encoder.preprocessing = Preprocessing.restore(description["preprocessing"], projection)
         program, first = encoder.eval().record(), encoder.preprocessing
-        width = program.result.width if program else encoder(np.ones(first.n_inputs)).shape[-1]
+        try:
+            width = program.result.width if program else len(encoder(np.ones(first.n_inputs)))
+        except RuntimeError as error:
+            raise InputError(f"the encoder's weights do not fit together: {error}") from None
         if tensors["dictionary"].shape != (width, first.n_features):
             raise InputError("the encoder's weights do not fit its dictionary")
         return encoder
