@@ -34,9 +34,10 @@ ArrayLike = npt.ArrayLike | Rows
 
 
 def float_type(rows: Rows) -> torch.dtype:
-    """The type of results for this input: its own, or float64 for integers."""
+    """The type of results for this input: its own, or for integers the widest there is."""
     if isinstance(rows, Tensor):
-        return rows.dtype if rows.is_floating_point() else torch.float64
+        widest = torch.float32 if rows.is_mps else torch.float64
+        return rows.dtype if rows.is_floating_point() else widest
     size = rows.dtype.itemsize if rows.dtype.kind == "f" else 8
     return _FLOAT_TYPES.get(size, torch.float64)
 
@@ -51,9 +52,14 @@ def to_tensor(rows: Rows, dtype: torch.dtype | None = None, device: Device = Non
     return rows.to(device=device).to(dtype=dtype)
 
 
+def on_host(value: Any) -> Any:
+    """A tensor on any device as NumPy, which scikit-learn can check; anything else as it is."""
+    if not isinstance(value, Tensor):
+        return value
+    return (value.float() if value.dtype is torch.bfloat16 else value).numpy(force=True)
+
+
 def to_numpy(rows: Rows, dtype: Any) -> np.ndarray:
     """Writable and contiguous, by a copy if need be: the one array type that the kernels take."""
-    if isinstance(rows, Tensor):
-        rows = (rows.float() if rows.dtype is torch.bfloat16 else rows).numpy(force=True)
-    array = np.asarray(rows, dtype, order="C")
+    array = np.asarray(on_host(rows), dtype, order="C")
     return array if array.flags.behaved else array.copy()
