@@ -30,6 +30,12 @@ def capacity(device: torch.device | None = None) -> float:
     return min(limit for limit in limits if limit > 0)
 
 
+def free_on_card(device: torch.device) -> int:
+    """The bytes that nothing holds, and those that torch keeps for its next tensors."""
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + cached
+
+
 def require_room(size: float, job: str, remedy: str, device: torch.device | None = None) -> None:
     """`size` is in bytes; `remedy` names the option to change."""
     if size > ALWAYS_FITS and size > (limit := capacity(device)):

@@ -33,7 +33,7 @@ class UnitAtoms:
     @cached_property
     def norms(self) -> Tensor:
         """Each atom's norm; a zero atom, whose code is always zero, borrows the largest."""
-        norms = row_norms(self.matrix).hypot(self.matrix.new_tensor(self.l2**0.5))
+        norms = row_norms(self.matrix).hypot(self.matrix.new_full((), self.l2**0.5))
         return torch.where(norms > 0, norms, torch.where(norms.max() > 0, norms.max(), 1.0))
 
     @property

@@ -1,17 +1,19 @@
 """Online dictionary learning (Mairal, Bach, Ponce & Sapiro 2010), coded by the teacher."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from lista._core import checks
 from lista._core.conversion import ArrayLike, float_type, to_tensor
-from lista._core.devices import Device, device_of, resolve_device
+from lista._core.devices import Device, device_of, ignores_default_device, resolve_device
 from lista._core.errors import InputError
 from lista._core.memory import require_room
 from lista._core.norms import row_norms, row_scales, unit_rows
 from lista._core.progress import progress_bar
-from lista._core.sampling import draw_indices, take
+from lista._core.sampling import draw_indices, resident, take
 from lista.problem.dictionary import Dictionary
 from lista.problem.penalty import Penalty
 from lista.problem.problem import Problem
@@ -32,6 +34,7 @@ DUPLICATE = 0.99  # cosine
 DEAD, SPARE = 0.01, 0.3  # of the median atom's share of the codes' energy
 
 
+@ignores_default_device
 def learn_dictionary(
     x: ArrayLike,
     n_atoms: int,
@@ -72,7 +75,9 @@ def learn_dictionary(
     l2 = checks.number(l2, "l2", zero=True)
     size = max(1024, 2 * n_atoms) if batch_size is None else checks.count(batch_size, "batch_size")
     signals, checkpoints = checks.as_signals(x), checkpoints or Checkpoints()
-    device = resolve_device(device, device_of(signals))
+    home, dtype = device_of(signals), float_type(signals)
+    device = resolve_device(device, home, n_atoms * math.prod(signals.shape))
+    signals = resident(signals, device)
 
     def draw(step: int, count: int) -> Tensor:
         return take(signals, draw_indices(len(signals), count, seed, step), torch.float64, device)
@@ -131,15 +136,14 @@ def learn_dictionary(
             if checkpoints.due() or step == steps:
                 saved = dict(zip(names, (atoms, code_moments, cross_moments), strict=True))
                 checkpoints.save({"step": torch.tensor(step), **saved})
-    return unit_rows(atoms.double()).to(device_of(signals), float_type(signals))
+    return unit_rows(atoms.double()).to(dtype).to(home)
 
 
 def _anneal(problem: Problem, batch: Tensor, progress: float) -> Problem:
     """Raise alpha early on: atoms turn at a rate proportional to it."""
-    high = max(
-        EARLY_ALPHA * float(problem.largest_useful_alpha(batch[:64]).mean()), problem.penalty.alpha
-    )
-    return problem.with_penalty(alpha=high * (problem.penalty.alpha / high) ** progress**2)
+    high = problem.largest_useful_alpha(batch[:64]).mean() * (EARLY_ALPHA / problem.penalty.alpha)
+    factor = high.clamp(min=1) ** (1 - progress**2)  # a tensor, which the host need not wait for
+    return problem.with_penalty(row_factors=factor.expand(len(batch), 1))
 
 
 def _first_atoms(
@@ -163,7 +167,7 @@ def _improve(atoms: Tensor, code_moments: Tensor, cross_moments: Tensor, positiv
     probe, root = torch.ones_like(energy), energy.sqrt()
     for _ in range(4):
         probe = code_moments @ (probe / root / probe.norm().clamp(min=1e-30)) / root
-    rate = 1 / (max(float(probe.norm()), 1.0) * energy)
+    rate = 1 / (probe.norm().clamp(min=1) * energy)
     for _ in range(ATOM_STEPS):
         moved = atoms.addcmul(cross_moments.addmm(code_moments, atoms, alpha=-1), rate)
         moved = moved.clamp_(min=0) if positive else moved
@@ -191,8 +195,10 @@ def _replace_idle(
     closest = cosines.where(rank[:, None] < rank, 0).amax(-1)
     need = energy * (1 - closest.square())
     spare = (need == need.min()) & (need < SPARE * need.median())
-    candidates = candidates[candidates.any(-1)]
     idle = spare | (closest > DUPLICATE) | (energy <= DEAD * energy.median())
-    idle = idle.nonzero()[: len(candidates), 0]
-    atoms[idle] = candidates[: len(idle)]
-    code_moments[idle], code_moments[:, idle], cross_moments[idle] = 0, 0, 0
+    # The k-th idle atom takes the k-th non-zero candidate. Masks, unlike lists, need no host wait.
+    places = torch.searchsorted(candidates.any(-1).cumsum(0), idle.cumsum(0))
+    idle = (idle & (places < len(candidates)))[:, None]
+    atoms.copy_(candidates[places.clamp(max=len(candidates) - 1)].where(idle, atoms))
+    code_moments.masked_fill_(idle | idle.T, 0)
+    cross_moments.masked_fill_(idle, 0)
