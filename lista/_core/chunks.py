@@ -1,16 +1,21 @@
 """Work through many rows, a few at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import torch
 
+from lista._core.memory import ALWAYS_FITS, free_on_card
 from lista._core.progress import progress_bar
 
 # The entries in a chunk.
 CACHED = 2**18  # torch's element-wise steps on so many stay in a CPU's cache
 STREAMED = 2**20  # read, checked or written at a time
 SLAB = 2**22  # enough to keep a kernel's threads busy
-GPU_SLAB = 2**25
+GPU_SLAB = 2**25  # at most
+GPU_BYTES = 256  # of a card's free memory for each entry of a slab: 32 float64 temporaries
+
+T = TypeVar("T")
 
 
 def chunks(
@@ -24,8 +29,40 @@ def chunks(
             bar.update(rows.stop - start)
 
 
+def _slab_height(n_rows: int, width: int, device: torch.device, entries: int) -> int:
+    if device.type != "cpu":
+        entries = GPU_SLAB
+    if device.type == "cuda" and n_rows * width * GPU_BYTES > ALWAYS_FITS:
+        entries = min(entries, free_on_card(device) // GPU_BYTES)
+    return max(64, entries // width)
+
+
 def slabs(
     n_rows: int, width: int, device: torch.device, entries: int = SLAB, title: str | None = None
 ) -> Iterator[slice]:
-    """`chunks` to compute on: of `entries` on a CPU, and larger on a GPU."""
-    return chunks(n_rows, width, entries if device.type == "cpu" else GPU_SLAB, 64, title)
+    """`chunks` to compute on: of `entries` on a CPU, and on a GPU of what its free memory holds."""
+    return chunks(n_rows, 1, _slab_height(n_rows, width, device, entries), title=title)
+
+
+def in_slabs(
+    work: Callable[[slice], T],
+    n_rows: int,
+    width: int,
+    device: torch.device,
+    entries: int = SLAB,
+    title: str | None = None,
+) -> Iterator[tuple[slice, T]]:
+    """`slabs`, each with its `work`. Whenever a card's memory runs out, they go on at half size."""
+    start, height = 0, _slab_height(n_rows, width, device, entries)
+    with progress_bar(title is not None, title or "", n_rows, "row") as bar:
+        while start < n_rows:
+            rows = slice(start, min(start + height, n_rows))
+            try:
+                done = [(rows, work(rows))]
+            except torch.OutOfMemoryError:
+                if not (height := (rows.stop - start) // 2):
+                    raise
+                continue  # only now does the traceback let go of the failed slab's tensors
+            yield done.pop()
+            bar.update(rows.stop - start)
+            start = rows.stop

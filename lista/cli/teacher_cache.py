@@ -10,7 +10,7 @@ import torch
 
 import lista
 from lista._core import storage
-from lista._core.chunks import SLAB, slabs
+from lista._core.chunks import GPU_SLAB, SLAB, chunks
 from lista._core.conversion import Rows, to_numpy
 from lista._core.errors import InputError
 from lista._core.sparse_rows import SparseRows
@@ -51,9 +51,11 @@ class TeacherCache:
         key = fingerprint(lista.__version__, problem.dictionary.cpu().numpy(), weights, settings)
         shown = self.ranks.leads and len(signals) > 1024
         title = "solving for the teacher's codes" if shown else None
+        # Not from free memory: every rank, and every later run, must cut the same shards.
+        entries = SLAB // 2 if problem.device.type == "cpu" else GPU_SLAB
 
         def shards() -> Iterator[np.ndarray]:
-            for part in slabs(len(signals), problem.width, problem.device, SLAB // 2, title):
+            for part in chunks(len(signals), problem.width, entries, 64, title):
                 rows = to_numpy(signals[part], None)
                 with interrupts.deferred():
                     shard = self._shard(problem, rows, fingerprint(key, rows))
