@@ -71,17 +71,17 @@ class Network:
 
 def _can_fuse(x: Tensor, weights: Tensors) -> bool:
     """Whether nothing is watching the operations, and the weights suit the kernels."""
-    on_cpu = x.is_cpu
+    device = x.device
     return (
         type(x) in _PLAIN
+        and (x.is_cuda or (x.is_cpu and not torch.is_autocast_enabled("cpu")))
         and not torch.jit.is_tracing()
-        and not torch.is_autocast_enabled("cpu" if on_cpu else "cuda")
         and not torch._C._are_functorch_transforms_active()
         and not torch._C._len_torch_dispatch_stack()
         and forward_ad._current_level < 0
         and x.numel() > 0
         and all(
-            type(weight) in _PLAIN and weight.dtype is torch.float32 and weight.is_cpu == on_cpu
+            type(weight) in _PLAIN and weight.dtype is torch.float32 and weight.device == device
             for weight in weights.values()
         )
     )

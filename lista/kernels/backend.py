@@ -1,16 +1,20 @@
 """The one place that chooses among numba, Triton and plain torch.
 
 A kernel is imported when it is first called. One that cannot load or run is not tried again.
+Nor is a GPU kernel that fails its trial against plain torch: its launcher calls `vouch` first.
 """
 
 import functools
 import importlib
 import logging
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
+from lista._core.devices import ignores_default_device
 from lista.kernels import reference
 
 LIBRARIES = {"cpu": "numba", "cuda": "Triton"}
@@ -25,11 +29,17 @@ KERNELS = {
     "cuda": {
         "coordinate_descent": "gpu.coordinate_descent",
         "pivot": "gpu.active_set",
-        "run_program": "gpu.layers",
+        "run_program": "gpu.program",
     },
 }
 
 failed: set[tuple[str, str]] = set()  # types of device, and kernels
+TOLERANCE = 1e-4  # of a result's norm, for a kernel on made-up input
+
+# Gives a kernel's results and plain torch's, on the same device.
+Trial = Callable[..., tuple[Sequence[Tensor], Sequence[Tensor]]]
+passed: set[tuple[Hashable, ...]] = set()  # trials, with their arguments
+_on_trial = threading.local()
 
 
 @functools.cache
@@ -55,6 +65,31 @@ def attempt(name: str, first: Any, *args: Any) -> Any:
             logging.getLogger("lista").warning(notice, LIBRARIES[kind], error)
         failed.add((kind, name))
         return None
+
+
+def vouch(trial: Trial, *variant: Hashable) -> None:
+    """Raise unless `trial(*variant)` agrees with itself; `attempt` then drops the kernel.
+
+    `variant` is the device and whatever picks a binary. A trial makes up its own input, so a user's
+    is never held against a kernel. It runs once, and may call the launcher that vouches with it.
+    """
+    if (trial, *variant) in passed or getattr(_on_trial, "now", False):
+        return
+    _on_trial.now = True
+    try:
+        with torch.autocast("cuda", enabled=False), torch.autocast("cpu", enabled=False):
+            found, expected = ignores_default_device(trial)(*variant)
+    finally:
+        _on_trial.now = False
+    if not agree(found, expected, TOLERANCE):
+        raise ArithmeticError("a kernel's results differ from plain torch's")
+    passed.add((trial, *variant))
+
+
+def agree(found: Sequence[Tensor], expected: Sequence[Tensor], tolerance: float) -> bool:
+    pairs = zip(found, expected, strict=True)
+    close = [ours.dist(plain) <= tolerance * plain.norm() for ours, plain in pairs]
+    return not close or bool(torch.stack(close).all())
 
 
 def run(name: str, *args: Any) -> Any:

@@ -1,33 +1,64 @@
-"""`Layers.shrink` and `Layers.mix` as one pass over memory, in place of up to seven."""
+"""`Layers.mix` and `Layers.shrink` as one pass over memory, or as the last step of a product."""
+
+from typing import Any, NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from lista.kernels.gpu.coordinate_descent import coordinate_descent, shrink
-from lista.kernels.layers import MAX_TERMS, Layers, Term
-from lista.kernels.program import Program
+from lista.kernels.gpu.coordinate_descent import shrink
+from lista.kernels.layers import MAX_TERMS
 
 BLOCK = 1024
+# For each type in which factors are multiplied: a tile's rows, columns and depth, and its warps.
+TILES = {
+    torch.float32: (tl.float32, 64, 64, 16, 4),
+    torch.float16: (tl.float16, 64, 64, 32, 4),
+    torch.bfloat16: (tl.bfloat16, 64, 64, 32, 4),
+}
+NUMBER, ONE_ENTRY, VECTOR, ABSENT = range(4)  # the kinds of factor
 
 
 @triton.jit
-def _factor(factor, columns, real, WIDTH: tl.constexpr):  # type: ignore[no-untyped-def]
-    """WIDTH says what `factor` is: 0 for a number, 1 for a pointer to one, 2 to a vector."""
-    if WIDTH == 0:
+def _factor(factor, columns, WIDTH: tl.constexpr, KIND: tl.constexpr):  # type: ignore[no-untyped-def]
+    if KIND == 0:
         value = factor
-    elif WIDTH == 1:
+    elif KIND == 1:
         value = tl.load(factor)
     else:
-        value = tl.load(factor + columns, mask=real, other=0.0)
+        value = tl.load(factor + columns, mask=columns < WIDTH, other=0.0)
     return value
 
 
 @triton.jit
-def mix_kernel(  # type: ignore[no-untyped-def]
-    mixed_ptr,
+def _product(  # type: ignore[no-untyped-def]
+    left_ptr,
+    right_ptr,
+    rows,
+    real_rows,
+    columns,
+    WIDTH: tl.constexpr,
+    INNER: tl.constexpr,
+    DEPTH: tl.constexpr,
+    DTYPE: tl.constexpr,
+):
+    total = tl.zeros((rows.shape[0], columns.shape[1]), tl.float32)
+    for start in range(0, INNER, DEPTH):
+        inner = start + tl.arange(0, DEPTH)
+        across, down = inner[None, :], inner[:, None]
+        left = tl.load(left_ptr + rows * INNER + across, real_rows & (across < INNER), 0.0)
+        right = tl.load(right_ptr + down * WIDTH + columns, (down < INNER) & (columns < WIDTH), 0.0)
+        # Triton's default would round float32 to TF32.
+        total = tl.dot(left.to(DTYPE), right.to(DTYPE), total, input_precision="ieee")
+    return total
+
+
+@triton.jit(do_not_specialize=["n_rows"])
+def layer_kernel(  # type: ignore[no-untyped-def]
+    mixed_ptr,  # None where it is not wanted, as for any other pointer
     shrunk_ptr,
+    right_ptr,  # with it, the first value is a @ right
     a_ptr,
     b_ptr,
     c_ptr,
@@ -37,74 +68,86 @@ def mix_kernel(  # type: ignore[no-untyped-def]
     thresholds,
     s,
     t,
-    size,
-    width,
-    KINDS: tl.constexpr,  # the WIDTH of p, q, r, thresholds, s and t, two bits each; 3 for none
+    scale,
+    n_rows,
+    KINDS: tl.constexpr,  # of p, q, r, thresholds, s and t, two bits each
     POSITIVE: tl.constexpr,
-    BLOCK: tl.constexpr,
+    WIDTH: tl.constexpr,
+    BLOCK: tl.constexpr,  # entries or, with a product, rows
+    COLUMNS: tl.constexpr = 0,
+    INNER: tl.constexpr = 0,
+    DEPTH: tl.constexpr = 0,
+    DTYPE: tl.constexpr = None,
 ):
-    places = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    real, columns = places < size, places % width
-    total = tl.load(a_ptr + places, mask=real) * _factor(p, columns, real, KINDS & 3)
-    if (KINDS >> 2) & 3 != 3:
-        total += tl.load(b_ptr + places, mask=real) * _factor(q, columns, real, (KINDS >> 2) & 3)
-    if (KINDS >> 4) & 3 != 3:
-        total += tl.load(c_ptr + places, mask=real) * _factor(r, columns, real, (KINDS >> 4) & 3)
-    tl.store(mixed_ptr + places, total, mask=real)
-    if (KINDS >> 6) & 3 != 3:
-        codes = shrink(total, _factor(thresholds, columns, real, (KINDS >> 6) & 3), POSITIVE)
+    """mixed = p * a + q * b + r * c; shrunk = s * shrink(mixed) + t * mixed; both times scale."""
+    if right_ptr is None:
+        places = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+        real, columns = places < n_rows.to(tl.int64) * WIDTH, places % WIDTH
+        total = tl.load(a_ptr + places, mask=real)
+    else:
+        across: tl.constexpr = (WIDTH + COLUMNS - 1) // COLUMNS  # these tiles share rows, in L2
+        rows = (tl.program_id(0) // across).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)[:, None]
+        columns = (tl.program_id(0) % across) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+        places, real = rows * WIDTH + columns, (rows < n_rows) & (columns < WIDTH)
+        total = _product(a_ptr, right_ptr, rows, rows < n_rows, columns, WIDTH, INNER, DEPTH, DTYPE)
+    total *= _factor(p, columns, WIDTH, KINDS & 3)
+    if b_ptr is not None:
+        total += tl.load(b_ptr + places, mask=real) * _factor(q, columns, WIDTH, (KINDS >> 2) & 3)
+    if c_ptr is not None:
+        total += tl.load(c_ptr + places, mask=real) * _factor(r, columns, WIDTH, (KINDS >> 4) & 3)
+    if mixed_ptr is not None:
+        tl.store(mixed_ptr + places, total * scale, mask=real)
+    if shrunk_ptr is not None:
+        codes = shrink(total, _factor(thresholds, columns, WIDTH, (KINDS >> 6) & 3), POSITIVE)
         codes = tl.where(total == total, codes, total)  # tl.maximum would drop a NaN
-        if (KINDS >> 8) & 3 != 3:
-            codes *= _factor(s, columns, real, (KINDS >> 8) & 3)
-        if (KINDS >> 10) & 3 != 3:
-            codes += total * _factor(t, columns, real, (KINDS >> 10) & 3)
-        tl.store(shrunk_ptr + places, codes, mask=real)
+        if s is not None:
+            codes *= _factor(s, columns, WIDTH, (KINDS >> 8) & 3)
+        if t is not None:
+            codes += total * _factor(t, columns, WIDTH, (KINDS >> 10) & 3)
+        tl.store(shrunk_ptr + places, codes * scale, mask=real)
 
 
-def mix_and_shrink(
-    terms: tuple[Term, ...],
-    thresholds: Tensor | None,
-    blend: tuple[Tensor, ...],
-    positive: bool,
-) -> tuple[Tensor, Tensor]:
-    """Without thresholds, both results are the mix."""
-    missing = MAX_TERMS - len(terms)
-    values = [value.contiguous() for _, value in terms] + [terms[0][1]] * missing
-    factors = [*(factor for factor, _ in terms), *[None] * missing, thresholds, *blend, None, None]
-    kinds, arguments = 0, []
-    for place, factor in enumerate(factors[:6]):
-        if isinstance(factor, Tensor):
-            kind, factor = min(factor.numel(), 2), factor.contiguous()
-        else:
-            kind, factor = 3 if factor is None else 0, float(factor or 0)
-        kinds |= kind << 2 * place
-        arguments.append(factor)
-    mixed = torch.empty_like(values[0])
-    shrunk = mixed if thresholds is None else torch.empty_like(mixed)
-    shape = mixed.numel(), mixed.shape[-1]
-    mix_kernel[(triton.cdiv(mixed.numel(), BLOCK),)](
-        mixed, shrunk, *values, *arguments, *shape, KINDS=kinds, POSITIVE=positive, BLOCK=BLOCK
+class Form(NamedTuple):
+    """All that decides which binary Triton compiles for a layer."""
+
+    kinds: tuple[int, ...]  # of each of the six factors
+    wanted: tuple[bool, bool]  # the mix, and its shrinkage
+    positive: bool
+    width: int
+    inner: int  # of the product; 0 for none
+    dtype: torch.dtype  # that the product's float32 operands are rounded to
+
+
+def kind_of(factor: Tensor | float | None) -> int:
+    if isinstance(factor, Tensor):
+        return ONE_ENTRY if factor.numel() == 1 else VECTOR
+    return ABSENT if factor is None else NUMBER
+
+
+def launch(
+    form: Form, right: Tensor | None, values: list[Tensor], factors: list[Any], scale: float
+) -> list[Any]:
+    """The mix and its shrinkage, as `layer_kernel` defines them; None for one not wanted."""
+    n_rows, width = len(values[0]), form.width
+    results = [values[0].new_empty(n_rows, width) if wanted else None for wanted in form.wanted]
+    if right is None:
+        programs, sizes = triton.cdiv(n_rows * width, BLOCK), {"BLOCK": BLOCK}
+    else:
+        dtype, height, columns, depth, warps = TILES[form.dtype]
+        programs = triton.cdiv(n_rows, height) * triton.cdiv(width, columns)
+        sizes = {"BLOCK": height, "COLUMNS": columns, "INNER": form.inner, "DEPTH": depth}
+        sizes |= {"DTYPE": dtype, "num_warps": warps}
+    inputs = right, *values, *[None] * (MAX_TERMS - len(values)), *factors, scale
+    layer_kernel[(programs,)](
+        *results,
+        *(
+            x.contiguous() if isinstance(x, Tensor) else x if x is None else float(x)
+            for x in inputs
+        ),
+        n_rows,
+        KINDS=sum(kind << 2 * place for place, kind in enumerate(form.kinds)),
+        POSITIVE=form.positive,
+        WIDTH=width,
+        **sizes,
     )
-    return mixed, shrunk
-
-
-class FusedLayers(Layers):
-    """For inference: no gradient flows through these."""
-
-    def mix(self, *terms: Term) -> Tensor:
-        return mix_and_shrink(terms, None, (), False)[0]
-
-    def shrink(
-        self, *terms: Term, thresholds: Tensor, blend: tuple[Tensor, ...] = ()
-    ) -> tuple[Tensor, Tensor]:
-        return mix_and_shrink(terms, thresholds, blend, self.positive)
-
-    def descend(self, drive: Tensor, coupling: Tensor, thresholds: Tensor, steps: int) -> Tensor:
-        found = coordinate_descent(coupling, drive, thresholds, self.positive, steps)
-        return found[1] if found else super().descend(drive, coupling, thresholds, steps)
-
-
-def run_program(
-    x: Tensor, weights: dict[str, Tensor], program: Program, scale_in: float, scale_out: float
-) -> Tensor:
-    return program.unroll(FusedLayers(program.positive), x * scale_in, weights) * scale_out
+    return results
