@@ -25,6 +25,8 @@ def resident(rows: Rows, device: torch.device) -> Rows:
     if device.type != "cuda" or device_of(rows) == device:
         return rows
     first = to_tensor(rows[:1])
+    if first.dtype in (torch.uint16, torch.uint32, torch.uint64):  # few kernels take these
+        first = first.long()
     if len(rows) * first.nbytes > RESIDENT_SHARE * free_on_card(device):
         return rows
     copy = torch.empty((len(rows), *first.shape[1:]), dtype=first.dtype, device=device)
@@ -43,7 +45,7 @@ def send(rows: Rows, device: torch.device) -> Tensor:
 
 
 def take(
-    rows: Rows, indices: np.ndarray, dtype: torch.dtype | None, device: torch.device
+    rows: Rows, indices: np.ndarray | Tensor, dtype: torch.dtype | None, device: torch.device
 ) -> Tensor:
     places = send(indices, rows.device) if isinstance(rows, Tensor) else indices
     return send(rows[places], device).to(dtype=dtype)  # type: ignore[index]

@@ -2,15 +2,16 @@
 
 import warnings
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from lista._core.conversion import Rows
+from lista._core.devices import device_of
 from lista._core.errors import ConvergenceWarning, InputError
-from lista._core.sampling import take
+from lista._core.sampling import resident, take
 from lista.problem.problem import Problem
 from lista.training.outliers import excess
 from lista.training.splits import draw_distinct, originals
@@ -44,12 +45,21 @@ class Examples(NamedTuple):
     conditions: tuple[Rows, ...] = ()
 
     def batch(self, places: np.ndarray | slice, device: torch.device) -> Minibatch:
-        rows = self.rows[places]
+        return self.at(self.rows[places], device)
+
+    def at(self, rows: np.ndarray | Tensor, device: torch.device) -> Minibatch:
+        """By the rows' own numbers, which may be on the device if `is_on` it."""
         signals = take(self.signals, rows, None, device)
         signals = signals if signals.dtype is torch.float64 else signals.float()
         targets = None if self.codes is None else take(self.codes, rows, signals.dtype, device)
         conditions = tuple(take(part, rows, None, device) for part in self.conditions)
         return Minibatch(signals, targets, conditions)
+
+    def arrays(self) -> list[Rows]:
+        return [part for part in (self.signals, self.codes, *self.conditions) if part is not None]
+
+    def is_on(self, device: torch.device) -> bool:
+        return all(device_of(part) == device for part in self.arrays())
 
     def split(self, seed: int) -> tuple["Examples", "Examples"]:
         """Training and validation rows. A single row has to be both."""
@@ -58,6 +68,22 @@ class Examples(NamedTuple):
         held_out = draw_distinct(copy_of, min(count, MAX_VALIDATION_ROWS), seed)
         rest = self.rows if held_out.all() else self.rows[~held_out]
         return self._replace(rows=rest), self._replace(rows=self.rows[held_out])
+
+
+def kept_on(device: torch.device, *sets: Examples) -> list[Examples]:
+    """The same examples, with each array that fits on the device copied there, once."""
+    arrays = {id(part): part for examples in sets for part in examples.arrays()}
+    moved: dict[int, Any] = {key: resident(part, device) for key, part in arrays.items()}
+    kept = {
+        id(one): Examples(
+            moved[id(one.signals)],
+            moved.get(id(one.codes)),
+            one.rows,
+            tuple(moved[id(part)] for part in one.conditions),
+        )
+        for one in sets
+    }
+    return [kept[id(one)] for one in sets]
 
 
 def certified_examples(signals: Rows, codes: Rows, gaps: np.ndarray, tol: float) -> Examples:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,12 +14,13 @@ from lista._core import storage
 from lista._core.chunks import chunks
 from lista._core.errors import ConvergenceWarning
 from lista._core.progress import progress_bar
-from lista._core.sampling import draw_indices
+from lista._core.sampling import draw_indices, send
 from lista.encoders.definition import STATE_KEY
 from lista.encoders.trainable import Trainable
+from lista.kernels.graphs import Replayed
 from lista.training import distributed
 from lista.training.checkpoints import Checkpoints, State
-from lista.training.examples import Examples, Loss
+from lista.training.examples import Examples, Loss, kept_on
 
 VALIDATIONS = 25
 DIVERGED = 3.0  # times the best validation loss
@@ -94,12 +96,35 @@ class _Progress:
     def _weights(self) -> State:
         return {name: value.detach().clone() for name, value in weights_of(self.encoder).items()}
 
+    def moments(self) -> list[Tensor]:
+        return [part for state in self.optimizer.state.values() for part in state.values()]
+
+    def changing(self) -> list[Tensor]:
+        """The tensors that a step may change."""
+        return [*self.encoder.parameters(), *self.encoder.buffers(), *self.moments()]
+
+    def rates(self, schedule: Schedule) -> Tensor:
+        sizes = (group["size"] for group in self.optimizer.param_groups)
+        rates = [size * self.rate * schedule.rate(self.step) for size in sizes]
+        return torch.tensor(rates, dtype=torch.float64, device="cpu")
+
+    def descend(self, losses: Tensor, rates: Tensor) -> None:
+        self.optimizer.zero_grad()
+        _logarithm(losses).backward()
+        # A graph would freeze a number. Adam warns of `capturable` outside a capture.
+        each = rates.float().unbind() if rates.is_cuda else rates.tolist()
+        capturing = rates.is_cuda and torch.cuda.is_current_stream_capturing()
+        for group, rate in zip(self.optimizer.param_groups, each, strict=True):
+            group.update(lr=rate, capturable=capturing)
+        self.optimizer.step()
+
     def review(self, loss: float) -> None:
         if loss < self.lowest:
             self.lowest, self.best = loss, self._weights()
         elif not loss <= DIVERGED * self.lowest:
             set_weights(self.encoder, self.best)
-            self.optimizer.state.clear()
+            for moment in self.moments():  # in place, where a graph will look for them
+                moment.zero_()
             self.rate *= BACK_OFF
 
     def state(self) -> State:
@@ -119,6 +144,25 @@ class _Progress:
         self.optimizer.load_state_dict({"state": moments, "param_groups": groups})
 
 
+def _stepper(
+    progress: _Progress,
+    training: Examples,
+    loss: Loss,
+    ranks: distributed.Ranks,
+    device: torch.device,
+) -> Callable[[np.ndarray, Tensor], None]:
+    """Takes a step on some rows, at some rates, without waiting for the device."""
+    model = ranks.replicate(progress.encoder.train())
+
+    def step(rows: np.ndarray | Tensor, rates: Tensor) -> None:
+        progress.descend(training.at(rows, device).judge(model, loss)[1], rates)
+
+    if device.type != "cuda" or ranks.size > 1 or not training.is_on(device):
+        return lambda rows, rates: step(rows, send(rates, device))
+    replayed = Replayed(step, progress.changing, device)
+    return lambda rows, rates: replayed(torch.from_numpy(rows), rates)
+
+
 def fit(
     encoder: Trainable,
     training: Examples,
@@ -129,12 +173,13 @@ def fit(
 ) -> None:
     """Leave `encoder` in eval mode with the weights, first ones included, that validate best."""
     device, ranks = next(encoder.parameters()).device, hooks.ranks
+    training, validation = kept_on(device, training, validation)
     progress = _Progress(encoder, ranks.agree(mean_loss(encoder, validation, loss)))
     saved = hooks.checkpoints.load() or {}
     # An earlier release may have saved another form of the network; then training starts again.
     if resumed := storage.section("now", saved).keys() == weights_of(encoder).keys():
         progress.resume(saved)
-    model, optimizer = ranks.replicate(encoder.train()), progress.optimizer
+    take_step = _stepper(progress, training, loss, ranks, device)
     interval = max(10, schedule.steps // VALIDATIONS)
 
     title = f"{hooks.title} {encoder.arch}"
@@ -145,12 +190,7 @@ def fit(
         while progress.step < schedule.steps and progress.rate >= SMALLEST_RATE:
             step = progress.step = progress.step + 1
             places = draw_indices(len(training.rows), schedule.batch_size, schedule.seed, step)
-            batch = training.batch(ranks.share(places), device)
-            optimizer.zero_grad()
-            _logarithm(batch.judge(model, loss)[1]).backward()
-            for group in optimizer.param_groups:
-                group["lr"] = group["size"] * progress.rate * schedule.rate(step)
-            optimizer.step()
+            take_step(training.rows[ranks.share(places)], progress.rates(schedule))
             if step % interval == 0 or step == schedule.steps:
                 progress.review(ranks.agree(mean_loss(encoder, validation, loss)))
                 if hooks.monitor:

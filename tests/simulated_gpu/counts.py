@@ -16,6 +16,7 @@ live_bytes = Counter()  # by card
 @dataclass
 class Counts:
     operations: int = 0  # ATen operations, Triton launches and copies; a sort or an eigh is one
+    replayed_operations: int = 0  # within CUDA graphs; a replay is one of the above
     waits: int = 0  # times that the host stops until the device has caught up
     float64_flops: int = 0
     other_flops: int = 0

@@ -10,6 +10,7 @@ import torch
 
 from tests.simulated_gpu.calls import Calls
 from tests.simulated_gpu.counts import LIBRARY, live_bytes, wait
+from tests.simulated_gpu.graphs import streams_and_graphs
 from tests.simulated_gpu.machine import Machine, changed, machine
 from tests.simulated_gpu.operations import Operations
 from tests.simulated_gpu.placement import free_bytes, place_named, place_of
@@ -57,11 +58,13 @@ def _install(stack):
         (torch.backends.mps, "is_available", lambda: machine.kind == "mps"),
         (torch.accelerator, "current_accelerator", lambda check_available=False: None),
         (torch.distributed, "init_process_group", _over_gloo(torch.distributed.init_process_group)),
+        (torch.distributed, "new_group", _over_gloo(torch.distributed.new_group)),
         (torch._C, "_len_torch_dispatch_stack", _hiding(torch._C._len_torch_dispatch_stack)),
     ]:
         stack.enter_context(patch.object(owner, name, value))
     if importlib.util.find_spec("triton"):
         stack.enter_context(importlib.import_module("tests.simulated_gpu.launches").intercepted())
+    stack.enter_context(streams_and_graphs())
     stack.enter_context(Calls())
     stack.enter_context(Operations())
 
@@ -113,7 +116,7 @@ def _cuda_answers():
         "is_bf16_supported": lambda including_emulation=True: (
             including_emulation or machine.capability[0] >= 8
         ),
-        "is_current_stream_capturing": lambda: False,
+        "is_initialized": lambda: machine.kind == "cuda" and machine.cards > 0,
         "mem_get_info": lambda device=None: (free_bytes(_card(device)), int(machine.memory)),
         "memory_allocated": lambda device=None: live_bytes[_card(device)],
         "memory_reserved": lambda device=None: live_bytes[_card(device)],
@@ -125,7 +128,7 @@ def _cuda_answers():
 def _over_gloo(init_process_group):
     def join(backend=None, device_id=None, **options):
         print(f"Simulated GPU: gloo stands in for {backend}", file=sys.stderr)
-        init_process_group("gloo", **options)
+        return init_process_group(backend="gloo", **options)
 
     return join
 

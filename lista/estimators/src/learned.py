@@ -18,6 +18,7 @@ from lista._core.storage import Tensors
 from lista.encoders import Encoder
 from lista.encoders.trainable import Trainable
 from lista.estimators.src.gallery import Gallery
+from lista.problem.problem import Problem
 from lista.training.examples import Examples, Loss, objective_loss
 from lista.training.loop import Schedule, fit, mean_loss, set_weights, training_context
 from lista.training.stages import Stages
@@ -60,9 +61,20 @@ class Folds(Trainable):
     def forward(self, signals: Tensor, folds: Tensor) -> Tensor:
         codes = signals.new_zeros(len(signals), self.n_atoms)
         for number, encoder in enumerate(self.encoders):
-            rows, weights = folds == number, self.weights_for(encoder)
-            codes[rows] = torch.func.functional_call(encoder, weights, signals[rows])
+            coder = functools.partial(
+                torch.func.functional_call, encoder, self.weights_for(encoder)
+            )
+            codes = _fill(codes, folds == number, coder, signals)
         return codes
+
+
+def _fill(found: Tensor, rows: Tensor, function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
+    """`found`, with the function's values in the `rows` that are true."""
+    if rows.is_cpu:
+        found[rows] = function(*(part[rows] for part in inputs)).to(found.dtype)
+        return found
+    # A GPU computes every row: to pick some, the host would have to wait for their count.
+    return function(*inputs).to(found.dtype).where(rows.view(-1, *[1] * (found.ndim - 1)), found)
 
 
 def _teacher_loss(gallery: Gallery) -> Loss:
@@ -88,22 +100,29 @@ def _teacher_loss(gallery: Gallery) -> Loss:
         squared = ones.index_add(1, classes, codes * gains).clamp(min=1e-6)
         return (-SHARPNESS * squared.log()).log_softmax(1)
 
-    def loss(signals: Tensor, codes: Tensor, targets: Tensor) -> Tensor:
+    def loss(signals: Tensor, codes: Tensor, targets: Tensor, own: Tensor) -> Tensor:
         correlations = signals @ atoms.T
         ours, wanted = beliefs(correlations, codes), beliefs(correlations, targets)
         errors = nn.functional.kl_div(ours, wanted, reduction="none", log_target=True).sum(1)
-        distance = (codes - targets).square().sum(1).mean() + 1e-12
+        distance = ((codes - targets).square().sum(1) * own).sum() / own.sum().clamp(min=1) + 1e-12
         return (1 + errors) * distance**CODE_WEIGHT
 
     return loss
 
 
+def _objective_loss(problem: Problem) -> Loss:
+    loss = objective_loss(problem, 1.0)
+    return lambda signals, codes, targets, own: loss(signals, codes, targets)
+
+
 def _by_fold(losses: list[Loss]) -> Loss:
+    """Each of the losses is also told which of its rows are its own fold's."""
+
     def loss(signals: Tensor, codes: Tensor, targets: Tensor, folds: Tensor) -> Tensor:
         found = codes.new_zeros(len(codes))
         for number, own in enumerate(losses):
             rows = folds == number
-            found[rows] = own(signals[rows], codes[rows], targets[rows]).to(found.dtype)
+            found = _fill(found, rows, own, signals, codes, targets, rows)
         return found
 
     return loss
@@ -122,7 +141,7 @@ def train_on_folds(
         signals.append(queries)
         targets.append(codes)
         by_teacher = recipe.target == "teacher"
-        losses.append(_teacher_loss(gallery) if by_teacher else objective_loss(problem, 1.0))
+        losses.append(_teacher_loss(gallery) if by_teacher else _objective_loss(problem))
     numbers = np.arange(len(folds)).repeat([len(part) for part in signals])
     examples = Examples(torch.cat(signals), torch.cat(targets), np.arange(len(numbers)), (numbers,))
 
