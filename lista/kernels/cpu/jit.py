@@ -15,7 +15,9 @@ Kernel = Callable[..., Any]
 ENABLED = not numba.config.DISABLE_JIT
 
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
-_DIGEST = hashlib.sha256(_SOURCES).hexdigest()[:10]
+# numba's cache ignores bounds checks, and builds for two processors race for one file name.
+_BUILD = f"{numba.config.BOUNDSCHECK} {numba.config.CPU_FEATURES}".encode()
+_DIGEST = hashlib.sha256(_SOURCES + _BUILD).hexdigest()[:10]
 _INTERNAL = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
 
 

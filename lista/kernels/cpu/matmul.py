@@ -66,20 +66,19 @@ def _tile(rows: int) -> Any:
             row, column, start, depth, vectors, *corner = cgutils.unpack_tuple(builder, args[3])
             pair = types.UniTuple(types.intp, 2)
 
-            def address(which: int, *index: Any) -> Any:
+            def address(which: int, index: Any, *size: Any) -> Any:
                 kinds = (signature.args[which], pair)
                 packed = context.make_tuple(builder, pair, index)
-                return simd.emit_address(context, builder, kinds, args[which], packed)
+                return simd.emit_address(context, builder, kinds, args[which], packed, *size)
 
-            lines = [builder.add(row, row.type(i)) for i in range(rows)]
-            outs = [address(0, line, column) for line in lines]
-            lefts = [address(1, line, start) for line in lines]
-            right, shape = (
-                address(2, *corner),
-                context.make_array(panel)(context, builder, args[2]).shape,
-            )
-            stride = builder.extract_value(shape, 1)
             vector = context.get_value_type(simd.Vector(out.dtype))
+            width = builder.mul(vectors, vectors.type(vector.count))
+            lines = [builder.add(row, row.type(i)) for i in range(rows)]
+            outs = [address(0, (line, column), width) for line in lines]
+            lefts = [address(1, (line, start), depth) for line in lines]
+            right = address(2, corner, depth, width)
+            shape = context.make_array(panel)(context, builder, args[2]).shape
+            stride = builder.extract_value(shape, 1)
             for count in range(1, TILE_VECTORS + 1):
                 with builder.if_then(builder.icmp_signed("==", vectors, vectors.type(count))):
                     _emit_tile(builder, outs, lefts, right, (vector, count, depth, stride), args[4])

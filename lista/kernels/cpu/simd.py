@@ -1,8 +1,8 @@
 """A vector type for numba, as wide as this processor's registers.
 
 LLVM's own vectoriser does badly on short loops and gives up on argmax, so the kernels spell
-their vectors out. The operations are portable LLVM IR. Nothing here checks bounds: every row
-that a kernel touches is `padded` to whole vectors.
+their vectors out. The operations are portable LLVM IR. Every row that a kernel touches is
+`padded` to whole vectors. Bounds are checked only under NUMBA_BOUNDSCHECK=1, as numba's are.
 """
 
 import operator
@@ -12,6 +12,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, codegen, config
+from numba.core.cgutils import intp_t
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 _features = config.CPU_FEATURES  # type: ignore[attr-defined]
@@ -56,8 +57,11 @@ def emit_call(builder: Any, name: str, *args: Any) -> Any:
     return builder.call(function, args)
 
 
-def emit_address(context: Any, builder: Any, kinds: Any, array: Any, index: Any) -> Any:
-    """IR for the address of `array[index]`, given the numba types of both."""
+def emit_address(context: Any, builder: Any, kinds: Any, array: Any, index: Any, *size: Any) -> Any:
+    """IR for the address of `array[index]`, given the numba types of both.
+
+    `size` is that of the block to be used from there on, along the last axes.
+    """
     array_type, index_type = kinds
     if isinstance(index_type, types.BaseTuple):
         parts = zip(cgutils.unpack_tuple(builder, index), index_type, strict=True)
@@ -65,7 +69,12 @@ def emit_address(context: Any, builder: Any, kinds: Any, array: Any, index: Any)
     else:
         indices = [context.cast(builder, index, index_type, types.intp)]
     view = context.make_array(array_type)(context, builder, array)
-    return cgutils.get_item_pointer(context, builder, array_type, view, indices)
+    if checked := context.enable_boundscheck:
+        shape = cgutils.unpack_tuple(builder, view.shape)
+        for start, count, length in zip(indices[::-1], size[::-1], shape[::-1], strict=False):
+            last = builder.add(start, builder.sub(count, count.type(1)))
+            cgutils.do_boundscheck(context, builder, last, length)
+    return cgutils.get_item_pointer(context, builder, array_type, view, indices, False, checked)
 
 
 def _widen(context: Any, builder: Any, vector: Vector, kinds: Any, values: Any) -> list[Any]:
@@ -115,8 +124,8 @@ def load(typing: Any, array: Any, index: Any) -> Any:
     """The vector that starts at `array[index]`."""
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = emit_address(context, builder, signature.args, *args)
         vector = context.get_value_type(signature.return_type)
+        address = emit_address(context, builder, signature.args, *args, intp_t(vector.count))
         return builder.load(builder.bitcast(address, vector.as_pointer()), align=1)
 
     return Vector(array.dtype)(array, index), lower
@@ -127,8 +136,10 @@ def load_part(typing: Any, array: Any, index: Any, count: Any) -> Any:
     """As `load`, but reading at most `count` entries; the other lanes are zero."""
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = emit_address(context, builder, signature.args[:2], *args[:2])
         vector = context.get_value_type(signature.return_type)
+        lanes = intp_t(vector.count)
+        size = builder.select(builder.icmp_signed("<", args[2], lanes), args[2], lanes)
+        address = emit_address(context, builder, signature.args[:2], *args[:2], size)
         numbers = ir.Constant(ir.VectorType(_INT32, vector.count), list(range(vector.count)))
         limit = emit_splat(builder, builder.trunc(args[2], _INT32), vector.count)
         address, wanted = (
@@ -148,7 +159,7 @@ def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
     """Write a vector from `array[index]` on, converting it to the array's type."""
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = emit_address(context, builder, signature.args[:2], *args[:2])
+        address = emit_address(context, builder, signature.args[:2], *args[:2], intp_t(value.lanes))
         vector = ir.VectorType(context.get_value_type(array.dtype), value.lanes)
         narrower = array.dtype.bitwidth < value.dtype.bitwidth
         converted = (builder.fptrunc if narrower else builder.fpext)(args[2], vector)
