@@ -14,7 +14,7 @@ from lista._core.atomic import atomic_path, write_atomically
 from lista._core.devices import resolve_device
 from lista._core.errors import InputError
 from lista.data.files import existing
-from scripts.benchmarks.sections import SECTIONS
+from scripts.benchmarks.sections import PROFILES, SECTIONS
 from scripts.benchmarks.tables import Table
 from scripts.benchmarks.workloads import MissingData, Setting
 
@@ -25,7 +25,8 @@ RESULTS = "benchmarks.md"
 class Benchmark:
     """Set any of these as name=value.
 
-    only      a list of sections, as in [teacher,encoders]; by default all
+    profile   full, or quick for the main speed ratios in under ten minutes
+    only      a list of sections, as in [teacher,encoders], in place of the profile's
     berkeley  the BSDS500 image folder, with train/ and val/
     yale      the CroppedYale folder
     mnist     torchvision's root for MNIST
@@ -33,6 +34,7 @@ class Benchmark:
     device    auto, cpu or cuda
     """
 
+    profile: str = "full"
     only: list[str] | None = None
     berkeley: str | None = None
     yale: str | None = None
@@ -53,7 +55,8 @@ def main(words: list[str]) -> None:
 
 
 def run(settings: Benchmark) -> None:
-    names = [checks.choice(name, "only", SECTIONS) for name in settings.only or SECTIONS]
+    profile = PROFILES[checks.choice(settings.profile, "profile", PROFILES)]
+    names = [checks.choice(name, "only", SECTIONS) for name in settings.only or profile]
     paths = {name: getattr(settings, name) for name in ("berkeley", "yale", "mnist")}
     paths = {name: path and existing(path, name).resolve() for name, path in paths.items()}
     setting, page = Setting(**paths, device=resolve_device(settings.device)), _page(settings)
