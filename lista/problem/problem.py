@@ -1,11 +1,13 @@
 """The lasso, as an operator and a penalty."""
 
+import math
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from lista._core.conversion import ArrayLike
+from lista._core import checks
+from lista._core.conversion import ArrayLike, Rows
 from lista._core.devices import Device, device_of, resolve_device
 from lista.kernels import warm_start
 from lista.kernels.unit_atoms import UnitAtoms
@@ -13,6 +15,17 @@ from lista.problem.dictionary import Dictionary
 from lista.problem.operator import Operator
 from lista.problem.penalty import Penalty
 from lista.problem.recent import as_operator
+
+
+def device_for(signals: Rows, dictionary: ArrayLike | Operator, device: Device) -> Device:
+    """Where to code the signals: by default where they are."""
+    if device != "auto":
+        return device_of(signals) if device is None else device
+    if isinstance(dictionary, Operator):
+        n_atoms = dictionary.n_atoms
+    else:
+        n_atoms = len(checks.as_matrix(dictionary, "dictionary", "n_atoms, n_features"))
+    return resolve_device(device, device_of(signals), n_atoms * math.prod(signals.shape))
 
 
 class Problem(NamedTuple):

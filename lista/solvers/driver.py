@@ -1,12 +1,10 @@
 """Solve any number of checked rows, slab by slab."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import torch
 from torch import Tensor
 
-from lista._core.chunks import slabs
+from lista._core.chunks import in_slabs
 from lista._core.conversion import to_numpy
 from lista._core.devices import CPU, device_of
 from lista._core.memory import require_room
@@ -38,17 +36,17 @@ def solve_rows(
             return solved.codes, solved.gaps.numpy()
     gaps, title = np.empty(n_rows), "solving for codes" if progress else None
 
-    def parts() -> Iterator[tuple[slice, Tensor]]:
-        for rows in slabs(n_rows, problem.width, problem.device, title=title):
-            part = problem.select(rows), batch.select(rows), stopping, dtype
-            found = solver(*part) if epsilon is None else solve_constrained(solver, epsilon, *part)
-            gaps[rows] = found.gaps.cpu().numpy()
-            yield rows, found.codes
+    def solve_slab(rows: slice) -> Tensor:
+        part = problem.select(rows), batch.select(rows), stopping, dtype
+        found = solver(*part) if epsilon is None else solve_constrained(solver, epsilon, *part)
+        gaps[rows] = found.gaps.cpu().numpy()
+        return found.codes
 
+    parts = in_slabs(solve_slab, n_rows, problem.width, problem.device, title=title)
     if sparse:
-        packed = (SparseRows.pack(to_numpy(codes, None)) for _, codes in parts())
+        packed = (SparseRows.pack(to_numpy(codes, None)) for _, codes in parts)
         return csr_tensor(packed, n_atoms, dtype), gaps
     dense = torch.empty((n_rows, n_atoms), dtype=dtype, device=home)
-    for rows, codes in parts():
+    for rows, codes in parts:
         dense[rows] = codes
     return dense, gaps

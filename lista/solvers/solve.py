@@ -14,7 +14,7 @@ from lista._core.errors import ConvergenceWarning, InputError, ZeroCodesWarning
 from lista.problem import zero_codes
 from lista.problem.operator import Operator
 from lista.problem.penalty import Penalty
-from lista.problem.problem import Problem
+from lista.problem.problem import Problem, device_for
 from lista.solvers.batch import Batch, Stopping
 from lista.solvers.driver import solve_rows
 from lista.solvers.methods import DEFAULT_TOL, default_stopping, solver_for
@@ -57,7 +57,7 @@ def solve(
         mask: True where `x` is observed; the rest may be NaN. Broadcasts against `x`.
         init: Codes to start from, (..., n_atoms).
         sparse: Return the codes as a CSR matrix, never holding them all dense.
-        device: Where to compute: by default where `x` is; "auto" takes CUDA if there is any.
+        device: Where to compute: by default where `x` is; "auto" takes CUDA for all but small work.
         progress: Show a progress bar.
 
     Returns:
@@ -75,7 +75,7 @@ def solve(
         if l2:
             raise InputError("l2 goes with alpha, not with epsilon")
     penalty = Penalty.create(1.0 if alpha is None else alpha, positive, weights, l2)
-    problem = Problem.create(dictionary, penalty, device_of(signals) if device is None else device)
+    problem = Problem.create(dictionary, penalty, device_for(signals, dictionary, device))
     options = method, max_iter, mask, epsilon, sparse, progress
     return solve_problem(problem, signals, tol, init, *options)
 
