@@ -34,9 +34,7 @@ def resolve_device(
     if requested == "auto":
         if home.type == "cuda":
             return home
-        if work < SMALLEST_GPU_WORK or not torch.cuda.is_available():
-            return CPU
-        return usable(_current_card())
+        return usable(_current_card()) if wants_card(work) else CPU
     try:
         device = home if requested is None else torch.device(requested)
     except (RuntimeError, TypeError):
@@ -50,6 +48,10 @@ def resolve_device(
         )
     _probe(device := device if device.index is not None else _current_card())
     return device
+
+
+def wants_card(work: float) -> bool:
+    return work >= SMALLEST_GPU_WORK and torch.cuda.is_available()
 
 
 def _current_card() -> torch.device:

@@ -37,6 +37,10 @@ def recipe(settings: Train) -> Recipe:
     return Recipe(encoder.arch or DEFAULT_ARCH, depth, training.target, *length, encoder.options)
 
 
+def default_atoms(n_features: int) -> int:
+    return min(2 * n_features, MAX_DEFAULT_ATOMS)
+
+
 def own_dictionary(settings: Train, n_features: int) -> Tensor | None:
     if settings.dictionary.path is None:
         return None
@@ -83,7 +87,7 @@ def train_encoder(
     def learn() -> dict[str, Tensor]:
         learned = learn_dictionary(
             signals,
-            settings.dictionary.n_atoms or min(2 * n_features, MAX_DEFAULT_ATOMS),
+            settings.dictionary.n_atoms or default_atoms(n_features),
             alpha,
             seed=settings.seed,
             steps=settings.dictionary.steps,

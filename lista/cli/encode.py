@@ -1,6 +1,7 @@
 """`lista encode`: stream a file through an encoder."""
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -23,12 +24,14 @@ def run(settings: Encode) -> None:
     output = outputs.new_file(
         settings.output, "output", (".npy", ".npz", ".csv"), settings.overwrite
     )
-    device = resolve_device(settings.device)
+    resolve_device(settings.device, work=0)  # refuses a bad one before any data is read
     tol = None if settings.tol is None else checks.number(settings.tol, "tol")
-    encoder = load_encoder(model_file(settings, ENCODER)).to(device).requires_grad_(False)
+    encoder = load_encoder(model_file(settings, ENCODER)).requires_grad_(False)
     first = encoder.preprocessing
     dataset = read_input(settings, first.layout, first.n_inputs, output, first.norm != "none")
     signals, shape = dataset.signals, (len(dataset.signals), len(encoder.dictionary))
+    device = resolve_device(settings.device, work=math.prod(shape) * first.n_features)
+    encoder.to(device)
     dtype = np.float64 if signals.dtype == np.float64 else np.float32
 
     def parts() -> Iterator[np.ndarray]:

@@ -7,7 +7,8 @@ import os
 import signal
 import sys
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,8 @@ def launch(command: str, words: list[str]) -> None:
         try:
             from tqdm.contrib.logging import logging_redirect_tqdm
 
-            with logging_redirect_tqdm([logging.getLogger("lista")]):  # off a progress bar's line
+            off_the_bar = logging_redirect_tqdm([logging.getLogger("lista")])
+            with off_the_bar, _card_memory_errors():
                 _run(command, config)
         except (InputError, OSError, MemoryError, OmegaConfBaseException) as error:
             if os.getpid() != launcher:  # a Hydra plugin's worker
@@ -66,6 +68,17 @@ def launch(command: str, words: list[str]) -> None:
         sys.exit(f"error: {'; '.join(lines).replace('full_key:', 'the option is')}")
     except (InputError, OSError, MemoryError) as error:
         sys.exit("; ".join([f"error: {error}", *_notes(error)]))
+
+
+@contextmanager
+def _card_memory_errors() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if type(error).__name__ != "OutOfMemoryError":  # torch's, which is too slow to import here
+            raise
+        remedy = "the GPU's memory ran out: take smaller sizes, or pass device=cpu"
+        raise MemoryError("; ".join([remedy, *_notes(error)])) from None
 
 
 def _run(command: str, config: DictConfig) -> None:

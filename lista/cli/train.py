@@ -13,7 +13,6 @@ from lista._core import checks
 from lista._core.atomic import write_atomically
 from lista._core.chunks import chunks
 from lista._core.conversion import to_tensor
-from lista._core.devices import resolve_device
 from lista._core.errors import InputError
 from lista._core.sampling import draw_indices
 from lista.cli import coding, recognition, sources
@@ -36,11 +35,12 @@ EVALUATION_ROWS = 2048
 
 def run(settings: Train, folder: Path | None) -> None:
     """Only the leading process has a folder, and its settings hold for all."""
-    with launched_ranks(resolve_device(settings.device)) as (ranks, device):
+    with launched_ranks() as ranks:
         settings, finished = ranks.agree((settings, folder and (folder / METRICS).exists()))
         if not finished:
             _check(settings)
-            _work(settings, folder, ranks, device)
+            ranks.device(settings.device, work=0)  # refuses a bad one before any data is read
+            _work(settings, folder, ranks)
     if folder is not None:
         shutil.rmtree(folder / STAGES, ignore_errors=True)
         print(report(json.loads((folder / METRICS).read_text("utf-8")), folder))
@@ -59,10 +59,19 @@ def _check(settings: Train) -> None:
             check(value, name)
 
 
-def _work(settings: Train, folder: Path | None, ranks: Ranks, device: torch.device) -> None:
+def _size(settings: Train, split: sources.Split, atoms: torch.Tensor | None) -> int:
+    """Rows * atoms * features."""
+    n_rows, n_features = len(split.train), split.dataset.signals.shape[1]
+    default = coding.default_atoms(n_features) if split.dataset.labels is None else n_rows
+    n_atoms = (settings.dictionary.n_atoms or default) if atoms is None else len(atoms)
+    return n_rows * n_atoms * n_features
+
+
+def _work(settings: Train, folder: Path | None, ranks: Ranks) -> None:
     split = sources.load(settings.data, settings.seed, folder)
     dataset, classifier, half, encoder = split.dataset, None, None, None
     atoms = coding.own_dictionary(settings, dataset.signals.shape[1])
+    device = ranks.device(settings.device, _size(settings, split, atoms))
     rows = dataset.signals[split.test if len(split.test) else split.train[:EVALUATION_ROWS]]
     rows = sources.damaged(rows, settings.data, dataset.layout, settings.seed)
     if dataset.labels is not None:

@@ -1,15 +1,22 @@
-"""This process's part in a run that `torchrun` spread over several."""
+"""This process's part in a run that `torchrun` spread over several.
+
+The ranks talk over gloo, whatever they compute on. So they can join before they know their device,
+and one that exits makes the others fail at once. NCCL carries only the gradients.
+"""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import nn
+
+from lista._core.devices import CPU, Device, resolve_device, usable, wants_card
+from lista._core.errors import InputError
 
 T = TypeVar("T")
 
@@ -20,6 +27,7 @@ class Ranks:
 
     rank: int = 0
     size: int = 1
+    _groups: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def leads(self) -> bool:
@@ -41,25 +49,53 @@ class Ranks:
         """The leader's value."""
         return self.gather(value)[0]
 
+    def device(self, requested: Device, work: float) -> torch.device:
+        """As `resolve_device`, but each rank has a card of its own, or else all take the CPU."""
+        if self.size == 1:
+            return resolve_device(requested, work=work)
+        found: Any
+        try:
+            found = _own_device(requested, work)
+        except InputError as error:
+            found = error
+        for one in (devices := self.gather(found)):
+            if isinstance(one, InputError):
+                raise one
+        if CPU in devices:
+            return CPU
+        torch.cuda.set_device(found)
+        return found
+
     def replicate(self, module: nn.Module) -> nn.Module:
         if self.size == 1:
             return module
-        return nn.parallel.DistributedDataParallel(module, find_unused_parameters=True)
+        if (kind := next(module.parameters()).device.type) == "cuda" and kind not in self._groups:
+            self._groups[kind] = torch.distributed.new_group(backend="nccl")
+        return nn.parallel.DistributedDataParallel(
+            module, process_group=self._groups.get(kind), find_unused_parameters=True
+        )
+
+
+def _own_device(requested: Device, work: float) -> torch.device:
+    if not (wants_card(work) if requested == "auto" else str(requested).startswith("cuda")):
+        return resolve_device(requested, work=work)
+    card = torch.device("cuda", place := int(os.environ["LOCAL_RANK"]))
+    if 0 < (n_cards := torch.cuda.device_count()) <= place:
+        raise InputError(
+            f"this machine has more ranks than its {n_cards} CUDA devices: "
+            f"pass --nproc-per-node={n_cards} to torchrun, or device=cpu"
+        )
+    return usable(card) if requested == "auto" else resolve_device(card)
 
 
 @contextmanager
-def launched_ranks(device: torch.device) -> Iterator[tuple[Ranks, torch.device]]:
-    """Join the group that `torchrun` describes, if any; yields the ranks and this one's device."""
+def launched_ranks() -> Iterator[Ranks]:
+    """Join the group that `torchrun` describes, if any."""
     if int(os.environ.get("WORLD_SIZE", "1")) == 1 or "RANK" not in os.environ:
-        yield Ranks(), device
+        yield Ranks()
         return
-    if device.type == "cuda":
-        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
-        torch.cuda.set_device(device)
     # The others wait while the leader reads the data and learns the dictionary.
-    backend = "nccl" if device.type == "cuda" else "gloo"
-    torch.distributed.init_process_group(backend, timeout=timedelta(days=1))
-    try:
-        yield Ranks(torch.distributed.get_rank(), torch.distributed.get_world_size()), device
-    finally:
-        torch.distributed.destroy_process_group()
+    torch.distributed.init_process_group("gloo", timeout=timedelta(days=1))
+    yield Ranks(torch.distributed.get_rank(), torch.distributed.get_world_size())
+    # Not after an error: NCCL's shutdown would wait for ranks that are waiting for this one.
+    torch.distributed.destroy_process_group()
