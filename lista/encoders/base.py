@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from lista._core import checks, storage
 from lista._core.atomic import PathLike
-from lista._core.chunks import CACHED, slabs
+from lista._core.chunks import CACHED, in_slabs
 from lista._core.conversion import ArrayLike, float_type, to_tensor
-from lista._core.devices import Device
+from lista._core.devices import Device, ignores_default_device
 from lista._core.errors import InputError
 from lista._core.memory import require_room
 from lista._core.norms import row_scales
@@ -101,11 +101,16 @@ class Encoder(DefinedModule):
         signal_scale: float | None = None,
         **options: Any,
     ) -> None:
-        if isinstance(dictionary, Problem):
-            problem = Problem.create(*dictionary, "cpu")
-        else:
+        if not isinstance(dictionary, Problem):
             penalty = Penalty.create(checks.number(alpha, "alpha"), positive, weights, l2)
-            problem = Problem.create(dictionary, penalty, "cpu")
+            dictionary = Problem.create(dictionary, penalty, "cpu")
+        self._build(Problem.create(*dictionary, "cpu"), depth, signal_scale, options)
+        self.to(torch.get_default_device())
+
+    @ignores_default_device
+    def _build(
+        self, problem: Problem, depth: int, signal_scale: float | None, options: dict[str, Any]
+    ) -> None:
         depth, options = self.check(depth, options)
         n_atoms, n_features = problem.dictionary.shape
         job = f"{self.arch} of depth {depth} on {n_atoms:,} atoms"
@@ -180,11 +185,12 @@ class Encoder(DefinedModule):
     def _prepare(self, x: ArrayLike) -> Tensor:
         if not isinstance(x, Tensor):
             rows = checks.as_real(x, "x")
-            x = to_tensor(rows, float_type(rows), next(self.parameters()).device)
+            dtype, device = float_type(rows), next(self.parameters()).device
+            x = to_tensor(rows, torch.float32 if device.type == "mps" else dtype).to(device)
         elif x.is_complex():
             raise InputError("x holds complex numbers; only real ones are supported")
         elif not x.is_floating_point():
-            x = x.double()
+            x = x.to(float_type(x))
         preprocessing = self.preprocessing
         if not torch.jit.is_tracing():
             checks.require_features(x, preprocessing.n_inputs)
@@ -231,8 +237,12 @@ class Encoder(DefinedModule):
         signals, codes = self._prepare(x), self(x)
         problem, gaps = self.problem(signals.device), signals.new_empty(signals.shape[:-1])
         pair = [part.reshape(-1, part.shape[-1]) for part in (signals, codes)]
-        for rows in slabs(gaps.numel(), problem.width, problem.device, CACHED):
-            gaps.view(-1)[rows] = certify(problem, *(p[rows].to(problem.device) for p in pair)).gap
+
+        def gaps_of(rows: slice) -> Tensor:
+            return certify(problem, *(part[rows].to(problem.device) for part in pair)).gap
+
+        for rows, found in in_slabs(gaps_of, gaps.numel(), problem.width, problem.device, CACHED):
+            gaps.view(-1)[rows] = found.to(gaps.dtype)
         return gaps
 
     @torch.no_grad()
@@ -290,6 +300,7 @@ class Encoder(DefinedModule):
         return f"{n_features} features, {n_atoms} atoms, depth={self.depth}, alpha={self.alpha:g}"
 
 
+@ignores_default_device
 def load_encoder(path: PathLike) -> Encoder:
     """Returns the encoder that `Encoder.save` wrote, on the CPU, in eval mode. Runs no stored code.
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from lista._core import checks
 from lista._core.conversion import ArrayLike, Rows
-from lista._core.devices import Device, device_of
+from lista._core.devices import Device, device_of, ignores_default_device
 from lista._core.errors import InputError
 from lista._core.memory import require_room
 from lista._core.norms import row_norms, row_scales
@@ -16,7 +16,7 @@ from lista._core.sampling import draw_indices
 from lista.encoders import ARCHITECTURES, Encoder
 from lista.problem.operator import Operator
 from lista.problem.penalty import Penalty
-from lista.problem.problem import Problem
+from lista.problem.problem import Problem, device_for
 from lista.problem.zero_codes import require_some_codes
 from lista.training.examples import Examples, Loss, code_loss, objective_loss
 from lista.training.loop import Schedule, fit, mean_loss, training_context
@@ -30,6 +30,7 @@ TUNING_STEPS = 100  # for a few numbers
 WORK = 1.5e12  # multiply-adds over all rows and steps: about a minute on two cores
 
 
+@ignores_default_device
 def train_encoder(
     x: ArrayLike,
     dictionary: ArrayLike | Operator,
@@ -72,7 +73,7 @@ def train_encoder(
     signals = checks.as_matrix(x, "x")
     home = device_of(signals)
     penalty = Penalty.create(alpha, positive, weights, l2)
-    problem = Problem.create(dictionary, penalty, home if device is None else device)
+    problem = Problem.create(dictionary, penalty, device_for(signals, dictionary, device))
     arch = (DEFAULT_ARCH if codes is None else "adaptive") if arch is None else arch
     recipe = Recipe(arch, depth, target, steps, batch_size, seed, options)
     checks.require_features(signals, problem.atoms.n_features)

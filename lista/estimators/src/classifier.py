@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import logging
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -16,9 +17,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from lista._core import checks, storage
 from lista._core.atomic import PathLike
-from lista._core.chunks import slabs
-from lista._core.conversion import ArrayLike, to_tensor
-from lista._core.devices import CPU, resolve_device
+from lista._core.chunks import in_slabs
+from lista._core.conversion import ArrayLike, on_host, to_tensor
+from lista._core.devices import CPU, ignores_default_device, resolve_device
 from lista._core.errors import InputError
 from lista._core.images import Layout, as_images, as_stored
 from lista._core.norms import row_norms
@@ -124,14 +125,14 @@ class SRC(ClassifierMixin, BaseEstimator):
         return tags
 
     def plan(self) -> Plan:
-        """The parameters, checked."""
+        """The parameters, checked. Under "auto", the samples will decide the device."""
         options = self.get_params()
         if (rate := options.pop("false_reject_rate")) is not None:
             _check_rate(rate)
         seed = options.pop("random_state")
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31)
-        options["device"] = resolve_device(self.device)
+        options["device"] = resolve_device(self.device, work=0)
         if self.features is None and self.n_components is not None:
             options["features"] = "eigenfaces"
         seed = checks.count(seed, "random_state", 0)
@@ -144,7 +145,7 @@ class SRC(ClassifierMixin, BaseEstimator):
         """`fit`, for a caller that saves and shares out the slow steps."""
         rows, shape = _flatten(X, {})
         fitted = copy.copy(self)  # so that a fit that fails leaves this one as it was
-        rows, labels = validate_data(fitted, rows, _on_host(y), copy=True)
+        rows, labels = validate_data(fitted, rows, on_host(y), copy=True)
         check_classification_targets(labels)
         if self.image_shape is not None:
             given = [checks.count(side, "each side of image_shape") for side in self.image_shape]
@@ -157,6 +158,11 @@ class SRC(ClassifierMixin, BaseEstimator):
         self.__dict__ = fitted.__dict__
         return self
 
+    def _device_for(self, samples: np.ndarray) -> torch.device:
+        n_atoms = min(len(samples), self.max_atoms or len(samples))
+        return resolve_device(self.device, work=samples.size * n_atoms)
+
+    @ignores_default_device
     def _refit(self, rows: np.ndarray, labels: np.ndarray, plan: Plan, stages: Stages) -> None:
         names, classes = np.unique(labels, return_inverse=True)
         if len(names) < 2:
@@ -166,7 +172,10 @@ class SRC(ClassifierMixin, BaseEstimator):
         shape = self.image_shape_
         if shape is None and (plan.robust or plan.blocks is not None):
             shape = guess_image_shape(as_floats(rows[:: 1 + len(rows) // 64], CPU))
-        plan, threshold = replace(plan, image_shape=shape), self.threshold_
+        plan, threshold = (
+            replace(plan, image_shape=shape, device=self._device_for(rows)),
+            self.threshold_,
+        )
         with torch.inference_mode(False):
             recognizers, plan, sci = fit_recognizers(rows, classes, plan, stages)
         if sci is not None and self.false_reject_rate is not None:
@@ -206,6 +215,10 @@ class SRC(ClassifierMixin, BaseEstimator):
         if not seen.all():
             classes[~seen] = np.bincount(self.sample_classes_[~self.samples_.any(1)]).argmax()
         return self.classes_[classes]
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Returns the share of the rows that `predict` gets right."""
+        return super().score(X, on_host(y), on_host(sample_weight))
 
     def recognize(self, X: ArrayLike) -> Recognition:
         """Returns labels, with the SCI that accepts or rejects each; a zero code is rejected."""
@@ -257,14 +270,14 @@ class SRC(ClassifierMixin, BaseEstimator):
         """Returns a matplotlib figure of one query's code, class residuals and closest samples."""
         from lista.estimators.src.pictures import explanation
 
-        query = np.asarray(_on_host(query))
+        query = np.asarray(on_host(query))
         return explanation(
             self, self._queries(query if query.ndim > 1 and len(query) == 1 else query[None])
         )
 
     def enroll(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Add samples, of new or known classes, and fit again with the same alpha."""
-        rows, labels = self._queries(X), np.asarray(_on_host(y))
+        rows, labels = self._queries(X), np.asarray(on_host(y))
         labels = np.full(len(rows), labels) if labels.ndim == 0 else labels
         if labels.shape != (len(rows),):
             raise InputError(f"y has the shape {labels.shape}, but there are {len(rows)} samples")
@@ -326,6 +339,32 @@ class SRC(ClassifierMixin, BaseEstimator):
         encoder.preprocessing.layout = self.layout_
         return encoder
 
+    def _move(self, device: torch.device) -> None:
+        self.recognizers_ = [part.to(device) for part in self.recognizers_]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """With every tensor on the CPU, so that a pickle loads on any machine."""
+        state = dict(super().__getstate__())
+        if "recognizers_" in state:
+            state["recognizers_"] = [part.to(CPU) for part in self.recognizers_]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "recognizers_" in state:
+            try:
+                self._move(self._device_for(self.samples_))
+            except InputError as error:
+                logging.getLogger("lista").warning('This SRC now has device="auto": %s', error)
+                self.device = "auto"
+
+    def __copy__(self) -> Self:
+        """Shares the tensors, where the default would take them to the CPU and back."""
+        twin = type(self).__new__(type(self))
+        twin.__dict__.update(self.__dict__)
+        return twin
+
+    @ignores_default_device
     def save(self, path: PathLike) -> None:
         """Write one safetensors file. It holds the training samples."""
         check_is_fitted(self)
@@ -354,6 +393,7 @@ _SAVED = "alpha_", "whitening_", "threshold_", "image_shape_", "layout_", "n_fea
 _SAVED_ARRAYS = "samples_", "sample_classes_"
 
 
+@ignores_default_device
 def load_classifier(path: PathLike, device: str = "auto") -> SRC:
     """Returns the classifier that `SRC.save` wrote. Runs no stored code.
 
@@ -361,7 +401,7 @@ def load_classifier(path: PathLike, device: str = "auto") -> SRC:
     >>> lista.load_classifier("classifier.safetensors").predict([[2, 1]]).tolist()
     ['a']
     """
-    resolve_device(device)
+    resolve_device(device, work=0)
     with storage.load(path, "classifier") as (description, tensors):
         return _restore(description, tensors, device)
 
@@ -373,11 +413,11 @@ def _restore(description: dict[str, Any], tensors: storage.Tensors, device: str)
     classifier.classes_ = np.array(description["classes"], description["class_type"])
     if description["feature_names"]:
         classifier.feature_names_in_ = np.array(description["feature_names"], object)
-    sizes = len(classifier.classes_), resolve_device(device)
     classifier.recognizers_ = [
-        Recognizer.restore(part, storage.section(str(number), tensors), *sizes)
+        Recognizer.restore(part, storage.section(str(number), tensors), len(classifier.classes_))
         for number, part in enumerate(description["recognizers"])
     ]
+    classifier._move(classifier._device_for(classifier.samples_))
     return classifier
 
 
@@ -385,15 +425,9 @@ def _zero_row(seen: Any) -> InputError:
     return InputError(f"row {seen.argmin()} is all zero, so it has no class; recognize rejects it")
 
 
-def _on_host(value: ArrayLike) -> ArrayLike:
-    if not isinstance(value, torch.Tensor):
-        return value
-    return (value.float() if value.dtype is torch.bfloat16 else value).numpy(force=True)
-
-
 def _flatten(samples: Any, layout: Layout) -> tuple[Any, list[int] | None]:
     """Images as rows, with their shape; anything else is left for scikit-learn to judge."""
-    samples = _on_host(samples)
+    samples = on_host(samples)
     if isinstance(samples, list | tuple) and samples and np.ndim(samples[0]) == 2:
         samples = checks.as_real(samples, "X")
     if getattr(samples, "ndim", 2) != 3:
@@ -405,10 +439,14 @@ def _flatten(samples: Any, layout: Layout) -> tuple[Any, list[int] | None]:
 def _examine(
     recognizers: list[Recognizer], rows: np.ndarray
 ) -> Iterator[tuple[slice, torch.Tensor, list[Evidence]]]:
-    atoms = recognizers[0].gallery.atoms
-    for part in slabs(len(rows), max(rows.shape[1], len(atoms) * len(recognizers)), atoms.device):
+    def examine(part: slice) -> tuple[torch.Tensor, list[Evidence]]:
         queries = as_floats(rows[part], atoms.device)
-        yield part, queries, [recognizer.examine(queries) for recognizer in recognizers]
+        return queries, [recognizer.examine(queries) for recognizer in recognizers]
+
+    atoms = recognizers[0].gallery.atoms
+    width = max(rows.shape[1], len(atoms) * len(recognizers))
+    for part, found in in_slabs(examine, len(rows), width, atoms.device):
+        yield part, *found
 
 
 def _score(recognizers: list[Recognizer], rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,6 @@
 """A fitted classifier in torch: features, a gallery and a coder, for an image or each block."""
 
+import copy
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -109,6 +110,15 @@ class Recognizer:
     def exact(self) -> "Recognizer":
         return Recognizer(self.preprocessing, self.gallery, self._teacher, self.pixels)
 
+    def to(self, device: torch.device) -> "Recognizer":
+        """This one if it is there, and otherwise a copy."""
+        if (gallery := self.gallery).atoms.device == device:
+            return self
+        preprocessing, coder = copy.deepcopy((self.preprocessing, self.coder))
+        coder = coder if isinstance(coder, dict) else coder.to(device)
+        gallery = Gallery(gallery.atoms.to(device), gallery.classes, gallery.n_classes)
+        return Recognizer(preprocessing.to(device), gallery, coder, self.pixels, self.referral)
+
     def describe(self) -> tuple[dict[str, Any], Tensors]:
         steps, projection = self.preprocessing.describe()
         description: dict[str, Any] = {"preprocessing": steps, "referral": self.referral}
@@ -128,19 +138,16 @@ class Recognizer:
         return description, tensors
 
     @classmethod
-    def restore(
-        cls, description: dict[str, Any], tensors: Tensors, n_classes: int, device: torch.device
-    ) -> "Recognizer":
+    def restore(cls, description: dict[str, Any], tensors: Tensors, n_classes: int) -> "Recognizer":
         projection = storage.section("preprocessing", tensors)
-        preprocessing = Preprocessing.restore(description["preprocessing"], projection).to(device)
+        preprocessing = Preprocessing.restore(description["preprocessing"], projection)
         coder: Any = description.get("program")
         if "encoder" in description:
             weights = storage.section("encoder", tensors)
-            coder = Encoder.restore(description["encoder"], weights).to(device)
+            coder = Encoder.restore(description["encoder"], weights)
         elif "robust" in description:
             coder = RobustCoder(**description["robust"] | storage.section("robust", tensors))
-            coder = coder.to(device)
-        gallery = Gallery(tensors["atoms"].to(device), tensors["classes"], n_classes)
+        gallery = Gallery(tensors["atoms"], tensors["classes"], n_classes)
         referral = description.get("referral")  # format version 1 has none
         referral = referral and Referral(*map(float, referral))
         return cls(preprocessing, gallery, coder, tensors.get("pixels"), referral)
