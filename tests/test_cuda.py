@@ -7,6 +7,7 @@ from sklearn.datasets import load_digits
 
 import lista
 from lista.encoders import ARCHITECTURES
+from lista.kernels.graphs import WARM_UP
 from tests.helpers import coherent, faces, gaussian, textbook_gap
 
 pytestmark = pytest.mark.cuda
@@ -43,6 +44,29 @@ def test_dictionary_and_encoder(tmp_path):
     encoder.save(tmp_path / "encoder.safetensors")
     on_cpu = lista.load_encoder(tmp_path / "encoder.safetensors")(x.cpu())
     torch.testing.assert_close(encoder(x).cpu(), on_cpu, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("arch", ["admm", "lista", "lcod", "alista"])
+def test_the_training_step_is_a_graph_that_passes_its_check(arch, monkeypatch):
+    def replay(graph):
+        replays.append(graph)
+        original(graph)
+
+    replays, original = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", replay)
+    x, atoms = map(on_gpu, gaussian(100))
+    lista.train_encoder(x, atoms, 0.1, arch=arch, depth=2, steps=12, target="objective")
+    assert len(replays) == 12 - WARM_UP
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_an_encoder_under_autocast(dtype):
+    x, atoms = map(on_gpu, gaussian(70))
+    encoder = ARCHITECTURES["lista"](atoms, 0.1, 2).cuda().requires_grad_(False)
+    with torch.autocast("cuda", dtype):
+        rough = encoder(x)
+    assert rough.dtype is torch.float32
+    assert 1e-5 < rough.dist(encoder(x)) / rough.norm() < 2e-2
 
 
 @pytest.mark.parametrize("coder", ["exact", "learned"])

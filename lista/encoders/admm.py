@@ -72,20 +72,20 @@ class LADMM(Encoder):
     @staticmethod
     def unroll(layers: Layers, x: Tensor, weights: Tensors, depth: int, **options: Any) -> Tensor:
         aims, state, reflected = layers.linear(x, weights["basis"]), x, x
+        # Split once: the gradient of each slice by itself would fill and add a whole matrix.
+        names = "mixing", "gains", "losses", "thresholds"
+        mixing, gains, losses, thresholds = (weights[name].unbind() for name in names)
         for layer in range(depth + 1):
-            a, b, c, d = (weights["mixing"][4 * layer + part] for part in range(4))
+            a, b, c, d = mixing[4 * layer : 4 * layer + 4]
             if not layer:
-                misfit = layers.mix((weights["gains"][layer], aims))
+                misfit = layers.mix((gains[layer], aims))
                 terms: list[Term] = [(1, layers.linear(misfit, weights["first"]))]
             else:
                 fitted = layers.linear(reflected, weights["down"])
-                misfit = layers.mix(
-                    (weights["gains"][layer], aims), (weights["losses"][layer], fitted)
-                )
+                misfit = layers.mix((gains[layer], aims), (losses[layer], fitted))
                 terms = [(1, layers.linear(misfit, weights["up"])), (a, state), (b, reflected)]
             blend = (c, d) if layer < depth else (weights["units"],)
-            thresholds = weights["thresholds"][layer]
-            state, reflected = layers.shrink(*terms, thresholds=thresholds, blend=blend)
+            state, reflected = layers.shrink(*terms, thresholds=thresholds[layer], blend=blend)
         return reflected
 
     def step_sizes(self) -> dict[str, float]:

@@ -37,6 +37,9 @@ class _Weight(_StandIn):
         place = self.layer * self.shape[0] + range(self.shape[0])[layer]
         return _Weight(self.name, self.shape[1:], place)
 
+    def unbind(self) -> list["_Weight"]:
+        return [self[layer] for layer in range(self.shape[0])]
+
 
 _Term = tuple[_Weight | float, _Value]
 

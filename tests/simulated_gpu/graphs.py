@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
 import torch
-from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 from torch.utils._pytree import tree_map_only
 
 from tests.simulated_gpu.counts import count_operation, wait
@@ -17,6 +17,8 @@ from tests.simulated_gpu.machine import HOST, hooked, unwatched
 from tests.simulated_gpu.placement import place_of, tensors_in
 
 REFUSAL = "CUDA error: operation not permitted when stream is capturing"
+GROUPER = "_group_tensors_by_device_and_dtype"
+_group = getattr(Optimizer, GROUPER)
 
 
 class Stream:
@@ -110,6 +112,12 @@ def _require_capturable(optimizer, args, kwargs):
         raise RuntimeError("Attempting CUDA graph capture of step(), but capturable is False")
 
 
+def _by_reported_device(lists, with_indices=False):
+    """torch groups an optimiser's tensors in C++, which sees only the CPU."""
+    groups = _group(lists, with_indices).items()
+    return {(group[0][0][0].device, dtype): group for (_, dtype), group in groups}
+
+
 @contextmanager
 def _capture(graph, pool=None, stream=None, capture_error_mode="global"):
     wait("synchronize")
@@ -141,5 +149,6 @@ def streams_and_graphs():
     with ExitStack() as stack:
         stack.enter_context(patch.multiple(torch.cuda, **answers))
         stack.enter_context(patch.object(_now, "caught_up", {_now.stream}))
+        stack.enter_context(patch.object(Optimizer, GROUPER, staticmethod(_by_reported_device)))
         stack.enter_context(hooked(_watch))
         yield

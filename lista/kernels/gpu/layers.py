@@ -7,10 +7,12 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from lista.kernels import backend
 from lista.kernels.gpu.coordinate_descent import shrink
-from lista.kernels.layers import MAX_TERMS
+from lista.kernels.layers import MAX_TERMS, Layers
 
 BLOCK = 1024
+TRIAL_ROWS = 67  # over one tile
 # For each type in which factors are multiplied: a tile's rows, columns and depth, and its warps.
 TILES = {
     torch.float32: (tl.float32, 64, 64, 16, 4),
@@ -82,7 +84,8 @@ def layer_kernel(  # type: ignore[no-untyped-def]
     """mixed = p * a + q * b + r * c; shrunk = s * shrink(mixed) + t * mixed; both times scale."""
     if right_ptr is None:
         places = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-        real, columns = places < n_rows.to(tl.int64) * WIDTH, places % WIDTH
+        real = places < n_rows.to(tl.int64) * WIDTH
+        columns = (tl.program_id(0) % WIDTH * BLOCK + tl.arange(0, BLOCK)) % WIDTH  # in 32 bits
         total = tl.load(a_ptr + places, mask=real)
     else:
         across: tl.constexpr = (WIDTH + COLUMNS - 1) // COLUMNS  # these tiles share rows, in L2
@@ -128,6 +131,7 @@ def launch(
     form: Form, right: Tensor | None, values: list[Tensor], factors: list[Any], scale: float
 ) -> list[Any]:
     """The mix and its shrinkage, as `layer_kernel` defines them; None for one not wanted."""
+    backend.vouch(_trial, form, values[0].device)
     n_rows, width = len(values[0]), form.width
     results = [values[0].new_empty(n_rows, width) if wanted else None for wanted in form.wanted]
     if right is None:
@@ -151,3 +155,37 @@ def launch(
         **sizes,
     )
     return results
+
+
+def in_torch(
+    form: Form, right: Tensor | None, values: list[Tensor], factors: list[Any], scale: float
+) -> list[Any]:
+    """What `launch` must return."""
+    if right is not None:
+        values = [values[0].to(form.dtype).float() @ right.to(form.dtype).float(), *values[1:]]
+    thresholds, *blend = factors[MAX_TERMS:]
+    results = Layers(form.positive).shrink(
+        *zip(factors, values, strict=False),
+        thresholds=values[0].new_zeros(()) + (0 if thresholds is None else thresholds),
+        blend=tuple(factor for factor in blend if factor is not None),
+    )
+    return [scale * x if wanted else None for x, wanted in zip(results, form.wanted, strict=True)]
+
+
+def _trial(form: Form, device: torch.device) -> tuple[list[Tensor], list[Tensor]]:
+    def made_up(*shape: int) -> Tensor:
+        return torch.randn(shape, generator=generator, dtype=torch.float32)
+
+    def moved(parts: list[Any]) -> list[Any]:
+        return [part.to(device) if isinstance(part, Tensor) else part for part in parts]
+
+    generator, width = torch.Generator().manual_seed(0), form.width
+    factors = [
+        (0.75, made_up(1).sigmoid(), made_up(width).sigmoid(), None)[kind] for kind in form.kinds
+    ]
+    widths = [form.inner or width] + [width for kind in form.kinds[1:MAX_TERMS] if kind != ABSENT]
+    values = [made_up(TRIAL_ROWS, columns) for columns in widths]
+    right = made_up(form.inner, width) / form.inner**0.5 if form.inner else None
+    found = launch(form, moved([right])[0], moved(values), moved(factors), 2.0)
+    expected = in_torch(form, right, values, factors, 2.0)
+    return [x.cpu() for x in found if x is not None], [x for x in expected if x is not None]

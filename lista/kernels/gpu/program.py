@@ -8,14 +8,13 @@ import torch
 from torch import Tensor
 
 from lista.kernels import backend
-from lista.kernels.gpu.layers import ABSENT, NUMBER, ONE_ENTRY, Form, kind_of, launch
+from lista.kernels.gpu.layers import Form, kind_of, launch
 from lista.kernels.layers import MAX_TERMS, Layers, Term
 from lista.kernels.program import LINEAR, MIX, Program
 
 # Fusing saves writing and reading each entry of a product once. Over longer sums than these,
 # cuBLAS's quicker arithmetic should be worth more; docs/gpu.md has the reckoning.
 LONGEST_SUM, LONGEST_SUM_ON_TENSOR_CORES = 128, 512
-TRIAL_ROWS = 67  # over one tile
 
 
 class _Product(NamedTuple):
@@ -63,7 +62,7 @@ class _FusedLayers(Layers):
     def __init__(
         self, positive: bool, uses: Iterator[_Use], device: torch.device, scale: float
     ) -> None:
-        self.positive, self.uses, self.device, self.scale = positive, uses, device, scale
+        self.positive, self.uses, self.scale = positive, uses, scale
         self.dtype, self.longest_sum = _fusing(device)
 
     def linear(self, value: Tensor, matrix: Tensor) -> Any:
@@ -85,7 +84,6 @@ class _FusedLayers(Layers):
         else:
             right, sizes = None, (values[0].shape[1], 0, torch.float32)
         form = Form(tuple(map(kind_of, factors)), use.wanted, self.positive, *sizes)
-        backend.vouch(_trial, form, self.device)
         return launch(form, right, values, factors, self.scale if use.last else 1.0)
 
     def select(self, *args: Any, **options: Any) -> Tensor:
@@ -106,31 +104,3 @@ def run_program(
     layers = _FusedLayers(program.positive, iter(program.layouts["gpu"]), x.device, scale_out)
     codes = program.unroll(layers, x if scale_in == 1 else x * scale_in, weights)
     return codes if program.recorded.steps[-1]["operation"] == MIX else codes * scale_out
-
-
-def _trial(form: Form, device: torch.device) -> tuple[list[Tensor], list[Tensor]]:
-    def made_up(*shape: int) -> Tensor:
-        return torch.randn(shape, generator=generator, dtype=torch.float32)
-
-    generator, width = torch.Generator().manual_seed(0), form.width
-    factors: list[Any] = [
-        None
-        if kind == ABSENT
-        else 0.75
-        if kind == NUMBER
-        else made_up(1 if kind == ONE_ENTRY else width).sigmoid()
-        for kind in form.kinds
-    ]
-    values = [made_up(TRIAL_ROWS, width) for kind in form.kinds[:MAX_TERMS] if kind != ABSENT]
-    given, right = [value.to(device) for value in values], None
-    if form.inner:
-        left, right = made_up(TRIAL_ROWS, form.inner), made_up(form.inner, width) / form.inner**0.5
-        values[0] = left.to(form.dtype).float() @ right.to(form.dtype).float()
-        given[0], right = left.to(device), right.to(device)
-    moved = [factor.to(device) if isinstance(factor, Tensor) else factor for factor in factors]
-    found = [part.cpu() for part in launch(form, right, given, moved, 2.0) if part is not None]
-    thresholds = torch.as_tensor(0 if factors[3] is None else factors[3])
-    blend = tuple(factor for factor in factors[4:] if factor is not None)
-    terms = zip(factors, values, strict=False)
-    plain = Layers(form.positive).shrink(*terms, thresholds=thresholds, blend=blend)
-    return found, [2 * part for part, wanted in zip(plain, form.wanted, strict=True) if wanted]
