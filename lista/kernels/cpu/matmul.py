@@ -77,8 +77,8 @@ def _tile(rows: int) -> Any:
             width = builder.mul(vectors, vectors.type(vector.count))
             lines = [builder.add(row, row.type(i)) for i in range(rows)]
             outs = [address(0, (line, column), width) for line in lines]
-            lefts = [address(1, (line, start), depth) for line in lines]
-            right = address(2, corner, depth, width)
+            lefts = [address(1, (line, start), inner) for line in lines]
+            right = address(2, corner, inner, width)
             shape = context.make_array(panel)(context, builder, args[2]).shape
             stride = builder.extract_value(shape, 1)
             for count in range(1, TILE_VECTORS + 1):
