@@ -2,6 +2,12 @@
 
 from typing import Any
 
+# A free atom has the threshold 0, which no computed correlation meets. It may miss that by this
+# share of |signal| * |atom|, which is rounding.
+FREE_SLACK = 1e-11
+# With a free atom the objective may be 0, so it counts as at least this share of |signal|^2 / 2.
+LEAST_OBJECTIVE = 1e-8
+
 
 def objective_and_gap(loss: Any, penalty: Any, alignment: Any, shrinkage: Any) -> tuple[Any, Any]:
     """The objective, and its excess over the dual value of the rescaled residual.
@@ -10,5 +16,5 @@ def objective_and_gap(loss: Any, penalty: Any, alignment: Any, shrinkage: Any) -
     `penalty` is thresholds @ |z|, `alignment` is z @ g, and `shrinkage` is the largest factor,
     at most 1, that brings g within the thresholds. No term cancels against the signal's norm.
     """
-    gap = (1 - shrinkage) ** 2 * loss / 2 + penalty - shrinkage * alignment
+    gap = (1 - shrinkage) * (1 - shrinkage) * loss / 2 + penalty - shrinkage * alignment
     return loss / 2 + penalty, gap

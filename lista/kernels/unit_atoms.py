@@ -1,6 +1,7 @@
 """A dictionary's atoms at unit norm, and all that is worth computing from them only once."""
 
 import functools
+import math
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -75,7 +76,13 @@ class UnitAtoms:
             return Spectrum(vectors, matmul(unit, vectors), values)
         return Spectrum(matmul(unit.T, vectors) / values.sqrt(), vectors * values.sqrt(), values)
 
+    def stays_sparse(self, positive: bool) -> bool:
+        """Non-negative codes do on atoms that all point one way, as faces and spectra do."""
+        return positive and self.alignment > 0.5
+
     def suits_admm(self, positive: bool) -> bool:
-        """Non-negative codes stay very sparse on atoms that all point one way, as faces do."""
-        suits = warm_start.suits(self.n_atoms, self.n_features)
-        return suits and not (positive and self.alignment > 0.5)
+        return warm_start.suits(self.n_atoms, self.n_features) and not self.stays_sparse(positive)
+
+    def split_from(self, positive: bool) -> float:
+        """The difficulty over which ADMM should make a row's guess."""
+        return warm_start.MIN_DIFFICULTY if self.suits_admm(positive) else math.inf

@@ -14,6 +14,7 @@ from lista._core.atomic import atomic_path, write_atomically
 from lista._core.devices import resolve_device
 from lista._core.errors import InputError
 from lista.data.files import existing
+from lista.kernels import backend
 from scripts.benchmarks.sections import PROFILES, SECTIONS
 from scripts.benchmarks.tables import Table
 from scripts.benchmarks.workloads import MissingData, Setting
@@ -65,6 +66,8 @@ def run(settings: Benchmark) -> None:
         print(f"Measuring {name}", file=sys.stderr, flush=True)
         try:
             for result in SECTIONS[name](setting):
+                if backend.failed:
+                    sys.exit(f"error: these kernels cannot run: {sorted(backend.failed)}")
                 if isinstance(result, Table):
                     table = result._replace(name=result.name + suffix)
                     print(table.markdown(), flush=True)

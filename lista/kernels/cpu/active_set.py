@@ -26,10 +26,13 @@ class Subproblem(NamedTuple):
     """min z @ gram @ z / 2 - z @ target + thresholds @ |z|, with room to solve it."""
 
     atoms: Array  # the dictionary row behind each position
-    gram: Array
+    gram: Array  # with a `source`, a row is fetched only once its atom enters
+    source: Array  # the dictionary's Gram matrix, or no rows
+    ridge: Array  # the dictionary's
     target: Array
     thresholds: Array
     codes: Array
+    lift: Array  # each atom's last feature, in a lifted problem
     inverse: Inverse
     positions: Array  # 0, 1, 2, ...
     correlations: Array
@@ -40,11 +43,11 @@ class Subproblem(NamedTuple):
 
 
 @allocating
-def allocate(capacity: int) -> Subproblem:
+def allocate(capacity: int, source: Array, ridge: Array) -> Subproblem:
     """Room for `capacity` atoms, a whole number of vectors."""
     # An odd number of vectors to a row spreads the rows over the cache's sets.
     width, n_terms = capacity + LANES32 + LANES64, 2 * capacity + 16
-    matrix = scratch(capacity + n_terms + 7, width, np.float64)
+    matrix = scratch(capacity + n_terms + 8, width, np.float64)
     v = matrix[capacity + n_terms :]
     terms = matrix[capacity : capacity + n_terms]
     inverse = Inverse(terms, np.empty(n_terms + 4), np.empty(n_terms, np.int64), v[0])
@@ -55,8 +58,8 @@ def allocate(capacity: int) -> Subproblem:
     n_panels = (capacity + PANEL - 1) // PANEL
     room = scratch(capacity + n_panels * PANEL, FEATURE_BLOCK, np.float64)
     panels = room[capacity:].reshape(n_panels, FEATURE_BLOCK, PANEL)
-    vectors = v[1], v[2], v[3], inverse, positions, v[4], v[5], v[6]
-    return Subproblem(atoms, gram, *vectors, room[:capacity], panels)
+    vectors = v[1], v[2], v[3], v[7], inverse, positions, v[4], v[5], v[6]
+    return Subproblem(atoms, gram, source, ridge, *vectors, room[:capacity], panels)
 
 
 @inlined
@@ -122,18 +125,29 @@ def _worst_violator(sub: Subproblem, size: int, floor: float, slack: float) -> t
 
 
 @routine
-def _swap(sub: Subproblem, size: int, a: int, b: int) -> None:
-    """Exchange two atoms that have never been in the basis, which keeps the terms short."""
-    gram = sub.gram
-    for i in range(0, size, LANES64):
+def fetch_row(sub: Subproblem, size: int, i: int) -> None:
+    source, target, chosen = sub.source[sub.atoms[i]], sub.gram[i], sub.atoms
+    store(target, (size - 1) // LANES64 * LANES64, simd.splat(target, 0))
+    for j in range(np.uint64(size)):
+        target[j] = source[np.uint64(chosen[j])]
+    target[i] += sub.ridge[chosen[i]]
+
+
+@routine
+def _bring_forward(sub: Subproblem, size: int, a: int, b: int) -> None:
+    """Put the newcomer at `a` right after the `b` atoms that have been in the basis."""
+    gram, whole = sub.gram, not len(sub.source)
+    for i in range(0, size if whole else 0, LANES64):
         first, second = load(gram, (a, i)), load(gram, (b, i))
         store(gram, (a, i), second)
         store(gram, (b, i), first)
-    for i in range(size):
+    for i in range(size if whole else b):
         gram[i, a], gram[i, b] = gram[i, b], gram[i, a]
-    for vector in (sub.target, sub.thresholds, sub.correlations):
+    for vector in (sub.target, sub.thresholds, sub.correlations, sub.lift):
         vector[a], vector[b] = vector[b], vector[a]
     sub.atoms[a], sub.atoms[b] = sub.atoms[b], sub.atoms[a]
+    if not whole:
+        fetch_row(sub, size, b)
 
 
 @routine
@@ -176,7 +190,7 @@ def pivot(
             continue
 
         if atom >= length:
-            _swap(sub, size, atom, length)
+            _bring_forward(sub, size, atom, length)
             atom, length = length, length + 1
         sign = 1.0 if sub.correlations[atom] > 0 else -1.0
         excess = abs(sub.correlations[atom]) - sub.thresholds[atom]

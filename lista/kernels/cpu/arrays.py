@@ -84,6 +84,12 @@ def pull(correlation: Any, floor: float) -> Any:
 
 
 @inlined
+def lean(correlation: Any, floor: float) -> Any:
+    """`pull`, but negative where the correlation points the forbidden way."""
+    return simd.maximum(correlation, correlation * (1.0 if floor == 0 else -1.0))
+
+
+@inlined
 def first_of_largest(largest: Any, positions: Any) -> tuple[Any, float]:
     """Finish an argmax that each lane has done by itself."""
     top = simd.lane_max(largest)

@@ -5,6 +5,7 @@ import numpy as np
 from lista.kernels.cpu import active_set, inverse, working_set
 from lista.kernels.cpu.active_set import Subproblem
 from lista.kernels.cpu.arrays import Array, dot
+from lista.kernels.cpu.certificate import SUM_SLACK
 from lista.kernels.cpu.jit import inlined, routine
 from lista.kernels.cpu.rows import round_codes
 from lista.kernels.cpu.state import AtomArrays, Block, Settings
@@ -35,6 +36,28 @@ def _retune(sub: Subproblem, block: Block, row: int, size: int, count: int, leng
     return ratio
 
 
+@inlined
+def _restore_sum(
+    sub: Subproblem, signal: Array, total: float, size: int, count: int, length: int
+) -> bool:
+    """Move the lifted feature, signal[-1], toward where the code has its sum; say if it had to.
+
+    While the support stays the same, the sum is linear in that feature.
+    """
+    missing = total - dot(sub.codes, sub.lift, length)
+    if abs(missing) <= SUM_SLACK / 10 * total:
+        return False
+    for i in range(size):
+        sub.spare[i] = sub.lift[i] * abs(sub.inverse.signs[i])
+    active_set.aim(sub, count, length)
+    slope = dot(sub.direction, sub.lift, length)
+    shift = missing / slope if slope > 0 else 1 + 2 * abs(signal[-1])
+    signal[-1] += shift
+    for i in range(size):
+        sub.target[i] += shift * sub.lift[i]
+    return True
+
+
 @routine
 def finish(
     atoms: AtomArrays,
@@ -51,15 +74,23 @@ def finish(
             round_codes(atoms, block, row, block.values[row], settings.single)
             facts.patience = 0
             continue
-        size = working_set.pose(atoms, block, row, sub)
+        size = working_set.pose(atoms, block, row, sub, settings.lifted)
         smallest = SOLVED_PIVOT if round_number else GUESSED_PIVOT
-        inverse.build(sub.inverse, sub.gram, sub.codes, size, start, smallest, sub.direction, stop)
+        inverse.build(sub.inverse, sub.gram, sub.codes, start, smallest, stop)
         # The room for terms is set by `size` alone, so that other rows cannot affect this one.
         count, length, budget = start, start, min(facts.steps, 2 * size + 16)
-        change, facts.retuned = 1.0, False
+        change, moved, facts.retuned = 1.0, False, False
         for attempt in range(8):
-            limits = settings.floor, settings.tol / 100, budget
+            limits = settings.floor, 0.0 if settings.lifted else settings.tol / 100, budget
             count, length = active_set.pivot(sub, size, count, length, *limits, stop)
+            if settings.lifted:
+                signal = block.signals[row, : atoms.panels.shape[1]]
+                if count >= budget or not _restore_sum(
+                    sub, signal, facts.total, size, count, length
+                ):
+                    break
+                moved = True
+                continue
             if facts.radius <= 0 or round_number >= RETUNED_ROUNDS:
                 break
             # A working set is good for only so far.
@@ -69,7 +100,7 @@ def finish(
             ratio = _retune(sub, block, row, size, count, length)
             if ratio == 1:
                 break
-            change, facts.lowest = change * ratio, np.inf
+            change, moved, facts.lowest = change * ratio, True, np.inf
         facts.steps -= count
 
         kept = 0
@@ -77,7 +108,7 @@ def finish(
             block.support[row, kept], block.values[row, kept] = sub.atoms[i], sub.codes[i]
             kept += sub.codes[i] != 0
         block.counts[row], values = kept, block.values[row]
-        if round_number and count == start and change == 1:  # only rounding is left to improve
+        if round_number and count == start and not moved:  # only rounding is left to improve
             facts.patience = 0
             if settings.single and kept == length:
                 active_set.round_to_single(sub, count, length, atoms.units, facts.scale)

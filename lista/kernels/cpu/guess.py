@@ -4,15 +4,15 @@ import numpy as np
 
 from lista.kernels import warm_start
 from lista.kernels.cpu import simd
-from lista.kernels.cpu.arrays import Array, copy, fill, pull, scratch, shrink
+from lista.kernels.cpu.arrays import Array, copy, fill, lean, pull, scratch, shrink
 from lista.kernels.cpu.coordinate_descent import coordinate_descent
 from lista.kernels.cpu.jit import allocating, inlined, routine
-from lista.kernels.cpu.matmul import multiply
+from lista.kernels.cpu.matmul import multiply, multiply_roughly
 from lista.kernels.cpu.simd import LANES32, LANES64, fma, load, store
 from lista.kernels.cpu.state import AtomArrays, Block, SpectrumPanels
 from lista.kernels.warm_start import DESCENT_STEPS, MAX_ITERATIONS, RELAXATION
 
-DESCENT_RESOLUTION = 0.02  # of the median threshold
+DESCENT_RESOLUTION = 0.02  # of the typical threshold
 
 _iterations, _rho = inlined(warm_start.iterations), inlined(warm_start.rho)
 
@@ -33,14 +33,18 @@ def _record(atoms: AtomArrays, block: Block, row: int, codes: Array) -> None:
 def _descend(
     atoms: AtomArrays, floor: float, block: Block, rows: Array, room: Array, steps: Array
 ) -> None:
-    count, width = len(rows), len(atoms.weights)
+    count, width = len(rows), len(atoms.units)
     drive, codes, thresholds = room[:count], room[count : 2 * count], room[2 * count :]
     for i in range(count):
         facts = block.facts[rows[i]]
         copy(drive[i], block.targets[rows[i]], width)
         fill(codes[i], width, 0.0)
         for j in range(0, width, LANES64):
-            store(thresholds, (i, j), load(atoms.weights, j) * facts.level)
+            store(
+                thresholds,
+                (i, j),
+                load(block.weights[block.facts[rows[i]].weights], j) * facts.level,
+            )
         steps[i, 0], steps[i, 1] = min(DESCENT_STEPS, facts.steps), DESCENT_RESOLUTION * facts.level
         facts.steps -= np.int64(steps[i, 0])
     coordinate_descent(atoms.coupling, drive, codes, thresholds, np.float32(floor), steps)
@@ -49,14 +53,14 @@ def _descend(
         block.facts[row].steps += np.int64(steps[i, 0])
         _record(atoms, block, row, codes[i])
         for j in range(0, width, LANES32):
-            excess = pull(load(drive, (i, j)), floor) - load(thresholds, (i, j))
+            excess = lean(load(drive, (i, j)), floor) - load(thresholds, (i, j))
             store(block.scores, (row, j), excess)
 
 
 @allocating
 def descend(atoms: AtomArrays, floor: float, block: Block, rows: Array) -> None:
     """Greedy coordinate descent from zero, until the support has all but settled."""
-    room = scratch(3 * len(rows), len(atoms.weights), np.float32)
+    room = scratch(3 * len(rows), len(atoms.units), np.float32)
     _descend(atoms, floor, block, rows, room, np.empty((len(rows), 4)))
 
 
@@ -70,14 +74,15 @@ def _split(
     room: tuple[Array, ...],
     stop: Array,
 ) -> None:
-    wide, thin, signals, plan = room
+    wide, thin, signals, plan, bases, pairs = room
     count, width, rank = len(rows), wide.shape[1], thin.shape[1]
     state, reflected, update = wide[:count], wide[count : 2 * count], wide[2 * count : 3 * count]
-    base, ridge, codes = wide[3 * count], wide[3 * count + 1], wide[3 * count + 2]
+    ridge, codes = wide[3 * count], wide[3 * count + 1]
     aims, gains, latent = thin[:count], thin[count : 2 * count], thin[2 * count :]
     rhos, levels, rounds = plan[0], plan[1], plan[2]
     overwrite, ridged, n_features = np.bool_(False), atoms.ridge[0] > 0, signals.shape[1]
-    copy(base, atoms.weights, width)
+    for i in range(len(bases)):
+        copy(bases[i], block.weights[block.facts[rows[i]].weights], width)
     copy(ridge, atoms.ridge, width)
     for i in range(count):
         facts = block.facts[rows[i]]
@@ -99,13 +104,14 @@ def _split(
         while rounds[count - 1] <= iteration:
             count -= 1
         if iteration:
-            multiply(latent, reflected, spectrum.down, count, rank, overwrite)
+            multiply_roughly(latent, reflected, spectrum.down, count, pairs)
         for i in range(count):
             for j in range(0, rank, LANES32):
                 misfit = load(aims, (i, j)) - load(latent, (i, j))
                 store(latent, (i, j), misfit * load(gains, (i, j)))
-        multiply(update, latent, spectrum.up, count, width, overwrite)
+        multiply_roughly(update, latent, spectrum.up, count, pairs)
         for i in range(count):
+            base = bases[min(i, len(bases) - 1)]
             for j in range(0, width, LANES32):
                 old = load(state, (i, j))
                 step = fma(load(reflected, (i, j)) - old, 0.5, load(update, (i, j)))
@@ -127,11 +133,12 @@ def _split(
             multiply(aims, signals, spectrum.basis, count, rank, overwrite)
 
     for i in range(len(rows)):
+        base = bases[min(i, len(bases) - 1)]
         for j in range(0, width, LANES32):
             value, threshold = load(state, (i, j)), load(base, j) * levels[i]
             store(codes, j, (load(reflected, (i, j)) + value) * 0.5)
             store(codes, j, simd.where_greater(pull(value, floor), threshold, load(codes, j), 0))
-            store(block.scores, (rows[i], j), (pull(value, floor) - threshold) * rhos[i])
+            store(block.scores, (rows[i], j), (lean(value, floor) - threshold) * rhos[i])
         _record(atoms, block, rows[i], codes)
 
 
@@ -147,9 +154,11 @@ def split(
     """Over-relaxed ADMM, as `reference.admm_step` defines it; `rows` come hardest first."""
     count = len(rows)
     room = (
-        scratch(3 * count + 3, len(atoms.weights), np.float32),
+        scratch(3 * count + 2, len(atoms.units), np.float32),
         scratch(3 * count, len(spectrum.eigenvalues), np.float32),
         scratch(count, block.signals.shape[1], np.float32),
         scratch(np.int64(3), count, np.float32),
+        scratch(min(count, len(block.weights)), len(atoms.units), np.float32),
+        scratch(count, len(atoms.units) // 2, np.uint32),
     )
     _split(atoms, spectrum, floor, block, rows, room, stop)

@@ -6,9 +6,12 @@ and rewrites nothing. While atoms only enter, the terms are the inverse Cholesky
 
 from typing import NamedTuple
 
+import numpy as np
+
 from lista.kernels.cpu import simd
 from lista.kernels.cpu.arrays import Array, dot, fill
 from lista.kernels.cpu.jit import inlined, routine
+from lista.kernels.cpu.matmul import TILE_ROWS, TILE_VECTORS, strip
 from lista.kernels.cpu.simd import LANES64, fma, load, store
 
 
@@ -99,25 +102,60 @@ def admit(inverse: Inverse, count: int, length: int, atom: int, fit: Array, pivo
     append(inverse, count, length, fit, 1 / pivot)
 
 
+@inlined
+def _add_row(terms: Array, target: int, source: int, factor: float, start: int, end: int) -> None:
+    for j in range(start, end, LANES64):
+        store(terms, (target, j), fma(load(terms, (source, j)), factor, load(terms, (target, j))))
+
+
+@inlined
+def _eliminate(terms: Array, length: int, first: int, rows: int) -> None:
+    """Take all earlier atoms out of `rows` atoms, whose multipliers are after the two factors."""
+    factors, width = terms[2 * length :], TILE_VECTORS * LANES64
+    for offset, start, end in (
+        (np.int64(0), np.int64(0), first),
+        (length, first - first % LANES64, length),
+    ):
+        for column in range(start, end, width):
+            vectors, top = (
+                (min(width, end - column) + LANES64 - 1) // LANES64,
+                0 if offset else column,
+            )
+            place = column, top, first - top, vectors, offset + top, column
+            strip(terms[offset + first :], factors, terms, rows, place, np.bool_(True))
+
+
 @routine
 def build(
-    inverse: Inverse,
-    gram: Array,
-    codes: Array,
-    size: int,
-    length: int,
-    smallest_pivot: float,
-    fit: Array,
-    stop: Array,
+    inverse: Inverse, gram: Array, codes: Array, length: int, smallest: float, stop: Array
 ) -> None:
-    """One term for each of the first `length` atoms; one that depends on others loses its code."""
-    fill(inverse.signs, size, 0.0)
-    for atom in range(length):
-        apply(inverse, 0 if stop[0] else atom, atom + 1, gram[atom], fit)
-        pivot = gram[atom, atom] - dot(fit, gram[atom], atom)
-        if pivot > smallest_pivot * (1 + dot(fit, fit, atom)):
-            admit(inverse, atom, atom + 1, atom, fit, pivot)
-            inverse.signs[atom] = 1.0 if codes[atom] > 0 else -1.0
-        else:
-            codes[atom] = 0.0
-            append(inverse, atom, atom + 1, fit, 0.0)
+    """One term for each of the first `length` atoms; one that depends on others loses its code.
+
+    With gram = L @ diag(pivots) @ L.T, the terms are the rows of -inverse(L). They are made a few
+    at a time, along with the rows of diag(pivots) @ L.T, which borrow the room after them.
+    """
+    terms, weights, zero = inverse.terms, inverse.weights, np.int64(0)
+    end = (length + LANES64 - 1) // LANES64 * LANES64
+    for first in range(0, length, TILE_ROWS):
+        rows, start = min(TILE_ROWS, length - first), first - first % LANES64
+        for i in range(rows):
+            fill(terms[first + i], end + 4, 0.0)
+            terms[first + i, first + i] = -1.0
+            for j in range(start, end, LANES64):
+                store(terms, (length + first + i, j), load(gram, (first + i, j)))
+            for j in range(first):
+                terms[2 * length + i, j] = -terms[length + j, first + i] * weights[j]
+        if first and not stop[0]:
+            _eliminate(terms, length, first, rows)
+        for atom in range(first, first + rows):
+            pivot = terms[length + atom, atom]
+            if pivot > smallest * dot(terms[atom], terms[atom], atom + 1):
+                weights[atom], inverse.signs[atom] = 1 / pivot, 1.0 if codes[atom] > 0 else -1.0
+            else:
+                weights[atom] = codes[atom] = 0.0
+            inverse.lengths[atom] = atom + 1
+            for later in range(atom + 1, first + rows):
+                factor = -terms[length + atom, later] * weights[atom]
+                _add_row(terms, length + later, length + atom, factor, start, end)
+                _add_row(terms, later, atom, factor, zero, atom + 1)
+    weights[length] = weights[length + 1] = weights[length + 2] = 0.0

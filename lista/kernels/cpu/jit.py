@@ -8,17 +8,45 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import event
+from numba.core import codegen, compiler, event
 
 Kernel = Callable[..., Any]
 
-ENABLED = not numba.config.DISABLE_JIT
-
-_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
+_FILES = [*(_HERE := Path(__file__).parent).glob("*.py"), *_HERE.parent.glob("*.py")]
+_SOURCES = b"".join(path.read_bytes() for path in sorted(_FILES))
 # numba's cache ignores bounds checks, and builds for two processors race for one file name.
 _BUILD = f"{numba.config.BOUNDSCHECK} {numba.config.CPU_FEATURES}".encode()
 _DIGEST = hashlib.sha256(_SOURCES + _BUILD).hexdigest()[:10]
-_INTERNAL = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
+
+
+class _HelperLibrary(codegen.JITCodeLibrary):
+    """Code that is optimised and translated only as part of the kernel that calls it.
+
+    numba would do both for each helper, and again at every level of calls above it.
+    """
+
+    def _optimize_final_module(self) -> None:
+        self._finalized = True
+        self._shared_module = self._get_module_for_linking().clone()
+        self._finalized = False
+        for function in self._final_module.functions:
+            if not function.is_declaration:  # nothing uses it here, so it is now dropped
+                function.linkage = "internal"
+        super()._optimize_final_module()
+
+
+class _HelperCompiler(compiler.Compiler):
+    def compile_extra(self, function: Kernel) -> Any:
+        self.state.library = _HelperLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        return super().compile_extra(function)
+
+
+_INTERNAL = {
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+    "error_model": "numpy",
+    "pipeline_class": _HelperCompiler,
+}
 
 
 class _CompileNotice(event.Listener):
@@ -28,7 +56,7 @@ class _CompileNotice(event.Listener):
         function = compilation.data["dispatcher"].py_func
         if function.__qualname__.endswith(_DIGEST):
             logging.getLogger("lista").warning(
-                "Compiling the CPU kernel `%s` for its first use; this can take half a minute.",
+                "Compiling the CPU kernel `%s` for its first use; this takes some seconds.",
                 function.__name__.lstrip("_"),
             )
 
@@ -44,9 +72,8 @@ def kernel(function: Kernel) -> Any:
     # numba checks only the kernel's own file for edits, so name the cache after all of them.
     function.__qualname__ += f"_{_DIGEST}"
     compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
-    if ENABLED:
-        with contextlib.suppress(RuntimeError):
-            compiled.enable_caching()
+    with contextlib.suppress(RuntimeError):
+        compiled.enable_caching()
     return compiled
 
 

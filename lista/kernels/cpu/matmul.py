@@ -34,6 +34,24 @@ def pack(matrix: Array, dtype: Any) -> Array:
     return panels
 
 
+def pack_roughly(matrix: Array) -> Array:
+    """`pack`, for `multiply_roughly`: pairs of rows in bfloat16, where that is quicker."""
+    if not simd.FAST_BFLOAT16:
+        return pack(matrix, np.float32)
+    halves = (matrix.astype(np.float32, order="C").view(np.uint32) + 0x8000) >> 16
+    halves[: len(halves) - 1 : 2] |= halves[1::2] << 16
+    return pack(halves[::2], np.uint32)
+
+
+def _emit_fma(builder: Any, factor: Any, column: Any, total: Any) -> Any:
+    if factor.type == column.type:
+        return simd.emit_call(builder, "fmuladd", factor, column, total)
+    kind = ir.FunctionType(total.type, [total.type, factor.type, factor.type])
+    name = "llvm.x86.avx512bf16.dpbf16ps.512"
+    function = cgutils.get_or_insert_function(builder.module, kind, name)
+    return builder.call(function, [total, builder.bitcast(column, factor.type), factor])
+
+
 def _emit_tile(builder: Any, outs: Any, lefts: Any, right: Any, shape: Any, resume: Any) -> None:
     vector, vectors, inner, stride = shape
     index = inner.type
@@ -53,8 +71,7 @@ def _emit_tile(builder: Any, outs: Any, lefts: Any, right: Any, shape: Any, resu
             factor = builder.load(builder.gep(left, [loop.index]))
             factor = simd.emit_splat(builder, factor, vector.count)
             for column, total in zip(columns, sums[row * vectors :], strict=False):
-                product = simd.emit_call(builder, "fmuladd", factor, column, builder.load(total))
-                builder.store(product, total)
+                builder.store(_emit_fma(builder, factor, column, builder.load(total)), total)
     for total, cell in zip(sums, cells, strict=True):
         builder.store(builder.load(total), at(*cell), align=1)
 
@@ -93,9 +110,13 @@ def _tile(rows: int) -> Any:
 _full_tile, _pair_tile, _row_tile = _tile(TILE_ROWS), _tile(2), _tile(1)
 
 
-@inlined
-def _strip(out: Array, left: Array, right: Array, rows: int, place: Any, resume: bool) -> None:
-    """All rows of one panel; `place` is a tile's, less its first row."""
+@routine
+def strip(out: Array, left: Array, right: Array, rows: int, place: Any, resume: bool) -> None:
+    """Up to TILE_VECTORS vectors of each row of a product, added to `out` if `resume`.
+
+    `place` is: the first column of `out`; the first column of `left`, and how many; the number of
+    vectors; and the first row and column of `right`.
+    """
     row = 0
     while row < rows:
         if row + TILE_ROWS <= rows:
@@ -118,7 +139,24 @@ def multiply(out: Array, left: Array, panels: Array, rows: int, columns: int, ad
         for column in range(0, columns, width):
             vectors = (min(width, columns - column) + lanes(out) - 1) // lanes(out)
             place = column, start, span, vectors, start, np.int64(0)
-            _strip(out, left, panels[column // width], rows, place, resume)
+            strip(out, left, panels[column // width], rows, place, resume)
+
+
+if simd.FAST_BFLOAT16:
+
+    @inlined
+    def multiply_roughly(out: Array, left: Array, panels: Array, rows: int, pairs: Array) -> None:
+        """Float32 out[:rows] = left @ right, to two digits or more; `pairs` is uint32 room."""
+        for i in range(rows):
+            for j in range(0, left.shape[1], simd.LANES32):
+                simd.store_pairs(pairs, (i, j // 2), simd.load(left, (i, j)))
+        multiply(out, pairs, panels, rows, out.shape[1], np.bool_(False))
+
+else:
+
+    @inlined
+    def multiply_roughly(out: Array, left: Array, panels: Array, rows: int, pairs: Array) -> None:
+        multiply(out, left, panels, rows, out.shape[1], np.bool_(False))
 
 
 @routine
@@ -143,7 +181,7 @@ def multiply_unpacked(out: Array, left: Array, right: Array, rows: int, panel: A
                     for j in range(0, count, step):
                         part = simd.load_part(right, (start + k, column + j), count - j)
                         simd.store(panel, (k, j), part)
-            _strip(out, left, source, rows, (column, start, span, vectors, *corner), start > 0)
+            strip(out, left, source, rows, (column, start, span, vectors, *corner), start > 0)
 
 
 @kernel

@@ -5,15 +5,43 @@ import math
 import numpy as np
 
 from lista.kernels.cpu import simd
-from lista.kernels.cpu.arrays import Array
+from lista.kernels.cpu.arrays import Array, dot, fill
 from lista.kernels.cpu.jit import inlined, routine
 from lista.kernels.cpu.simd import LANES32, LANES64, load, store
 from lista.kernels.cpu.state import AtomArrays, Block
 
+FREE_LEVEL = 0.01  # of the signal's norm: it only guides the guess where all atoms are free
+
 
 @routine
-def load_signals(block: Block, signals: Array, mask: Array, aims: Array) -> None:
-    """`aims` has each row's alpha and radius."""
+def load_weights(atoms: AtomArrays, given: Array, row: int, out: Array) -> tuple[float, bool]:
+    """Write the unit atoms' weights over a typical one; return that, or 0, and if any is free."""
+    n_atoms, logarithms, count, free, priced = len(atoms.unit), 0.0, 0, False, False
+    fill(out, len(out), 1.0)
+    for atom in range(n_atoms):
+        weight = out[atom] = atoms.units[atom] * (given[row, atom] if len(given) else 1.0)
+        free, priced = free | (weight == 0), priced | ((weight > 0) & (weight < np.inf))
+    for atom in range(0, n_atoms, 1 + n_atoms // 12):
+        if 0 < out[atom] < np.inf:
+            logarithms, count = logarithms + math.frexp(out[atom] * 0.7)[1], count + 1
+    typical = math.ldexp(1.0, round(logarithms / max(count, 1)))
+    for atom in range(n_atoms):
+        out[atom] *= 1 / typical
+    return typical * priced, free
+
+
+@routine
+def set_level(block: Block, row: int, alpha: float, typical: float, free: bool) -> None:
+    facts = block.facts[row]
+    facts.level = min(max(alpha * typical / facts.scale, 1e-300), 1e300)
+    if not typical:
+        facts.level = FREE_LEVEL * max(facts.norm, 0.5)
+    facts.alpha, facts.free = alpha / facts.level, free
+    facts.weights = min(row, len(block.weights) - 1)
+
+
+@routine
+def load_signals(block: Block, signals: Array, mask: Array, radii: Array) -> None:
     n_features, width = signals.shape[1], block.signals.shape[1]
     whole = n_features - n_features % LANES64
     for row in range(len(signals)):
@@ -33,15 +61,19 @@ def load_signals(block: Block, signals: Array, mask: Array, aims: Array) -> None
         for f in range(0, width, LANES64):
             store(scaled, f, load(scaled, f) * factor)
         facts, block.counts[row] = block.facts[row], 0
-        facts.scale, facts.radius = 1 / factor, aims[row, 1] * factor
-        facts.level = min(max(aims[row, 0] * factor, 1e-300), 1e300)
+        facts.scale, facts.radius = 1 / factor, radii[row] * factor if len(radii) else 0.0
+        facts.norm, facts.total = np.sqrt(dot(scaled, scaled, width)), scaled[n_features - 1]
 
 
 @inlined
 def load_codes(atoms: AtomArrays, block: Block, row: int, codes: Array, floor: float) -> None:
     count = 0
     for atom in range(len(codes)):
-        if codes[atom] != 0 and codes[atom] > floor:
+        if (
+            codes[atom] != 0
+            and codes[atom] > floor
+            and block.weights[block.facts[row].weights][atom] < np.inf
+        ):
             block.support[row, count] = atom
             block.values[row, count] = codes[atom] / (block.facts[row].scale * atoms.units[atom])
             count += 1
@@ -61,7 +93,7 @@ def store_results(
 ) -> None:
     for row in range(len(results)):
         facts = block.facts[row]
-        results[row, 0], results[row, 1] = facts.gap, facts.level * facts.scale
+        results[row, 0], results[row, 1] = facts.gap, facts.level * facts.alpha
         for k in range(block.counts[row]):
             atom = block.support[row, k]
             value = block.rounded[row, k] * (facts.scale * atoms.units[atom])

@@ -19,6 +19,8 @@ _features = config.CPU_FEATURES  # type: ignore[attr-defined]
 FEATURES = set((codegen.get_host_cpu_features() if _features is None else _features).split(","))
 VECTOR_BYTES = 64 if "+avx512f" in FEATURES else 32 if "+avx" in FEATURES else 16
 REGISTERS = 32 if FEATURES & {"+avx512f", "+neon"} else 16
+# AMD's processors multiply bfloat16 twice as fast as float32. Intel's vector units gain nothing.
+FAST_BFLOAT16 = {"+avx512bf16", "+sse4a"} <= FEATURES
 LANES32 = VECTOR_BYTES // 4
 LANES64 = VECTOR_BYTES // 8
 
@@ -132,6 +134,19 @@ def load(typing: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def load_doubles(typing: Any, array: Any, index: Any) -> Any:
+    """As `load`, but a float64 vector from either type."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = emit_address(context, builder, signature.args, *args, intp_t(LANES64))
+        stored = ir.VectorType(context.get_value_type(array.dtype), LANES64)
+        value = builder.load(builder.bitcast(address, stored.as_pointer()), align=1)
+        return builder.fpext(value, context.get_value_type(signature.return_type))
+
+    return Vector(types.float64)(array, index), lower
+
+
+@intrinsic
 def load_part(typing: Any, array: Any, index: Any, count: Any) -> Any:
     """As `load`, but reading at most `count` entries; the other lanes are zero."""
 
@@ -164,6 +179,21 @@ def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
         narrower = array.dtype.bitwidth < value.dtype.bitwidth
         converted = (builder.fptrunc if narrower else builder.fpext)(args[2], vector)
         builder.store(converted, builder.bitcast(address, vector.as_pointer()), align=1)
+
+    return types.void(array, index, value), lower
+
+
+@intrinsic
+def store_pairs(typing: Any, array: Any, index: Any, value: Any) -> Any:
+    """Write a float32 vector as bfloat16, two to each entry of a uint32 array."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        size = intp_t(LANES32 // 2)
+        address = emit_address(context, builder, signature.args[:2], *args[:2], size)
+        words, halves = (ir.VectorType(ir.IntType(bits), LANES32) for bits in (32, 16))
+        rounded = builder.add(builder.bitcast(args[2], words), words([0x8000] * LANES32))
+        upper = builder.trunc(builder.lshr(rounded, words([16] * LANES32)), halves)
+        builder.store(upper, builder.bitcast(address, halves.as_pointer()), align=1)
 
     return types.void(array, index, value), lower
 

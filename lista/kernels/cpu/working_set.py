@@ -3,15 +3,15 @@
 import numpy as np
 
 from lista.kernels.cpu import simd
-from lista.kernels.cpu.active_set import FEATURE_BLOCK, PANEL, Subproblem
-from lista.kernels.cpu.arrays import Array, fill, whole_vectors
+from lista.kernels.cpu.active_set import FEATURE_BLOCK, PANEL, Subproblem, fetch_row
+from lista.kernels.cpu.arrays import Array, dot, fill, whole_vectors
 from lista.kernels.cpu.jit import inlined, routine
 from lista.kernels.cpu.matmul import multiply
 from lista.kernels.cpu.simd import LANES32, LANES64, load, store
 from lista.kernels.cpu.state import AtomArrays, Block
 from lista.kernels.warm_start import working_set_size
 
-REACH = 0.25  # how far under its threshold a newcomer may be, in median thresholds
+REACH = 0.25  # how far under its threshold a newcomer may be, in typical thresholds
 
 _working_set_size = inlined(working_set_size)
 
@@ -82,17 +82,8 @@ def _compute_gram(atoms: AtomArrays, block: Block, row: int, sub: Subproblem, si
             for f in range(FEATURE_BLOCK):
                 panel[f, lane] = line[f]
         multiply(sub.gram, sub.left, sub.panels, size, size, start > 0)
-
-
-@inlined
-def _gather_gram(atoms: AtomArrays, sub: Subproblem, size: int) -> None:
-    chosen = sub.atoms
     for i in range(size):
-        source, target = atoms.gram[chosen[i]], sub.gram[i]
-        for j in range(size):
-            target[j] = source[np.uint64(chosen[j])]
-        for j in range(size, (size + LANES64 - 1) // LANES64 * LANES64):
-            target[j] = 0.0
+        sub.gram[i, i] += atoms.ridge[sub.atoms[i]]
 
 
 @routine
@@ -112,23 +103,34 @@ def plan(atoms: AtomArrays, block: Block, rows: Array, guessed: bool) -> int:
 
 
 @inlined
-def pose(atoms: AtomArrays, block: Block, row: int, sub: Subproblem) -> int:
+def pose(atoms: AtomArrays, block: Block, row: int, sub: Subproblem, lifted: bool) -> int:
     """Fill `sub` for a planned row; return how many atoms it has."""
     count, level, limit = block.counts[row], block.facts[row].level, block.facts[row].limit
     for i in range(count):
         sub.atoms[i] = block.support[row, i]
     size = _add_newcomers(block.scores[row], -REACH * level, sub.atoms, count, limit)
-    if len(atoms.gram) and not len(block.observed):
-        _gather_gram(atoms, sub, size)
-    else:
+    for i in range(count if len(sub.source) else 0):
+        fetch_row(sub, size, i)
+    if not len(sub.source):
         _compute_gram(atoms, block, row, sub, size)
-    fill(sub.codes, whole_vectors(size), 0.0)
-    fill(sub.target, whole_vectors(size), 0.0)
+    for vector in sub.codes, sub.target, sub.lift, sub.inverse.signs:
+        fill(vector, whole_vectors(size), 0.0)
     fill(sub.thresholds, whole_vectors(size), 1.0)
+    signal, weights, last = (
+        block.signals[row],
+        block.weights[block.facts[row].weights],
+        atoms.panels.shape[1] - 1,
+    )
     for i in range(size):
         atom = sub.atoms[i]
-        sub.target[i], sub.thresholds[i] = block.targets[row, atom], level * atoms.weights[atom]
-        sub.gram[i, i] += atoms.ridge[atom]
+        sub.thresholds[i] = level * weights[atom]
+        if lifted:
+            sub.lift[i] = atoms.unit[atom, last]
+        if len(atoms.gram):
+            shift = (signal[last] - block.facts[row].total) * sub.lift[i]
+            sub.target[i] = block.targets[row, atom] + shift
+        else:
+            sub.target[i] = dot(atoms.unit[atom], signal, len(signal))
     for i in range(count):
         sub.codes[i] = block.values[row, i]
     return size

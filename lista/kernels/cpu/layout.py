@@ -1,0 +1,45 @@
+"""Lay a dictionary out for the CPU kernels, once."""
+
+import numpy as np
+from torch import Tensor
+
+from lista.kernels import warm_start
+from lista.kernels.cpu.arrays import Array, pad
+from lista.kernels.cpu.matmul import pack, pack_roughly
+from lista.kernels.unit_atoms import UnitAtoms
+
+NO_DOUBLES, NO_SINGLES = np.empty((0, 0)), np.empty((0, 0), np.float32)
+NO_MASK = np.empty((0, 0), bool)
+_NO_PANELS = pack(NO_SINGLES, np.float32), pack_roughly(NO_SINGLES)
+NO_SPECTRUM = *[_NO_PANELS[0]] * 2, *[_NO_PANELS[1]] * 2, np.empty(0, np.float32)
+
+
+def atom_arrays(atoms: UnitAtoms) -> tuple[Array, ...]:
+    """`state.AtomArrays`, as a plain tuple, which numba unpacks faster."""
+    if "cpu" not in atoms.layouts:
+        unit = atoms.unit.numpy()
+        # Pivots alone solve a tiny problem sooner than any guess would help.
+        descends = atoms.has_gram and min(unit.shape) > warm_start.TINY
+        atoms.layouts["cpu"] = (
+            pad(unit, np.float64),
+            pack(unit[: len(unit) * atoms.has_gram].T, np.float64),
+            pack(unit[: len(unit) * (not atoms.has_gram)].T, np.float32),
+            pad(1 / atoms.norms.numpy(), np.float64, 1),
+            pad(atoms.ridge.numpy(), np.float64),
+            _whole_rows(atoms.gram) if atoms.has_gram else NO_DOUBLES,
+            pad(atoms.coupling.numpy(), np.float32) if descends else NO_SINGLES,
+        )
+    return atoms.layouts["cpu"]
+
+
+def _whole_rows(matrix: Tensor) -> Array:
+    """The padded matrix behind a result of `matmul`."""
+    width = matrix.stride(0)
+    return matrix.as_strided((len(matrix), width), (width, 1)).numpy()
+
+
+def spectrum_arrays(atoms: UnitAtoms) -> tuple[Array, ...]:
+    basis, factor, eigenvalues = (part.numpy() for part in atoms.spectrum)
+    basis, factor = pad(basis, np.float32), pad(factor, np.float32)
+    panels = pack(basis, np.float32), pack(basis.T, np.float32)
+    return *panels, pack_roughly(factor), pack_roughly(factor.T), pad(eigenvalues, np.float32, 1)
