@@ -12,6 +12,8 @@ from typing import Any
 import torch
 
 from scripts.benchmarks import commands, networks, recognition, teacher
+from scripts.benchmarks.device_estimates import device_estimates
+from scripts.benchmarks.device_runs import device_runs
 from scripts.benchmarks.dictionary import dictionary
 from scripts.benchmarks.encoders import encoders
 from scripts.benchmarks.fast_path import fast_path
@@ -48,6 +50,8 @@ SECTIONS: dict[str, Callable[[Setting], Iterator[Any]]] = {
     "dictionary": dictionary,
     "encoders": encoders,
     "fast_path": fast_path,
+    "device_runs": device_runs,
+    "device_estimates": device_estimates,
     "recovery": recovery,
     "mnist_codes": mnist_codes,
     "src_features": recognition.features,
