@@ -24,7 +24,8 @@ KERNELS = {
     },
     "cuda": {
         "coordinate_descent": "gpu.coordinate_descent",
-        "pivot": "gpu.active_set",
+        "active_set": "gpu.active_set",
+        "duality_gaps": "gpu.certificate",
         "run_program": "gpu.layers",
     },
 }
@@ -37,11 +38,16 @@ def _load(module: str, name: str) -> Callable[..., Any]:
     return getattr(importlib.import_module(f"lista.kernels.{module}"), name)
 
 
+def has(name: str, device: torch.device) -> bool:
+    return name in KERNELS.get(device.type, {}) and (device.type, name) not in failed
+
+
 def attempt(name: str, first: Any, *args: Any) -> Any:
     """The result of a compiled kernel on the device of `first`, or None if torch has to serve."""
     kind = (device := first.device).type
-    if (module := KERNELS.get(kind, {}).get(name)) is None or (kind, name) in failed:
+    if not has(name, device):
         return None
+    module = KERNELS[kind][name]
     try:
         if kind == "cpu":
             return _load(module, name)(first, *args)

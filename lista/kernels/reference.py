@@ -6,9 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lista.kernels.support import HUGE, Support
 from lista.kernels.warm_start import RELAXATION
 
-ROUNDING = 1e-14  # a correlation or a curvature under this, on unit atoms, is noise
+NOISE = 1e-15  # in a correlation, as a share of the sizes of its terms
+URGENCY = 8.0  # how much more an imbalance counts within the support than outside it
 
 matmul = torch.matmul
 
@@ -54,68 +56,46 @@ def admm_step(state: Tensor, codes: Tensor, aims: Tensor, factor: Tensor, gains:
     return torch.add(state, fitted - codes, alpha=RELAXATION)
 
 
-def pivot(
-    tableau: Tensor,
-    codes: Tensor,
-    correlations: Tensor,
+def active_set(
+    gram: Tensor,
+    targets: Tensor,
     thresholds: Tensor,
+    codes: Tensor,
     positive: bool,
     slack: float,
     steps: int,
+    rank: int,
 ) -> Tensor:
-    """Solve small lassos exactly by at most `steps` pivots; overwrites `tableau`, returns codes.
+    """Minimise z @ gram @ z / 2 - targets @ z + thresholds @ |z| from `codes`, which it may reuse.
 
-    `tableau` (rows, size, size) is each Gram matrix, swept on the basis: the non-zero codes. Its
-    row j is how the basic codes, and the other correlations, fall as code j rises. The last atom
-    is artificial: raising it from 0 to 1 is Newton's step on the basis. After it, the worst
-    violator rises until its correlation meets its threshold, and enters. A basic code that
-    reaches zero on the way leaves.
+    `gram` is (size, size), or one such for each row, and has at most this `rank`. An atom is in
+    balance when its correlation, targets - z @ gram, is its threshold with its code's sign. A move
+    raises the worst violator until it is in balance, keeping the support so; or, if the support is
+    the worse, it is Newton's step there. A code that reaches zero on the way leaves. A violation
+    under `slack`, as a share of the threshold, is let stand.
     """
-    n_rows, size = codes.shape
-    rows, atoms = torch.arange(n_rows, device=codes.device), torch.arange(size, device=codes.device)
-    signs, entering = codes.sign(), torch.full_like(rows, size - 1)
-    heading, running = codes.new_ones(n_rows), torch.ones_like(rows, dtype=torch.bool)
-    for step in range(steps):
-        line, chosen = tableau[rows, entering], atoms == entering[:, None]
-        artificial, curvature = entering == size - 1, line[rows, entering]
-        excess = heading * correlations[rows, entering] - thresholds[rows, entering]
-        limit = torch.where(curvature > ROUNDING, excess / curvature, torch.inf)
-        limit = torch.where(artificial, 1 - codes[:, -1], limit)
-        fall = heading[:, None] * line
-        room, blocker = torch.where(fall * signs > 0, (codes / fall).abs(), torch.inf).min(-1)
-        blocked, length = room < limit, torch.minimum(room, limit)
-        running = running & length.isfinite()
-        length = torch.where(running, length, 0)[:, None]
-        codes = codes - length * fall * signs.abs() + length * heading[:, None] * chosen
-        correlations = correlations - length * fall * (signs == 0)
-
-        swept = torch.where(blocked, blocker, entering)
-        sweeping = running & (blocked | ~artificial)
-        at = (atoms == swept[:, None]) & sweeping[:, None]
-        _sweep(tableau, swept, at, blocked)
-        leaving = at & blocked[:, None]
-        correlations = torch.where(leaving, signs * thresholds, correlations)
-        codes = torch.where(leaving | (codes * signs < 0), 0, codes)
-        signs = torch.where(at, torch.where(leaving, 0, heading[:, None]), signs)
-
-        pull = correlations if positive else correlations.abs()
-        violations = torch.where(signs == 0, pull - (1 + slack) * thresholds, 0)
-        worst, violator = violations[:, :-1].max(-1)
-        running = running & (blocked | (worst > ROUNDING))
-        entering = torch.where(blocked, entering, violator)
-        heading = torch.where(blocked, heading, correlations[rows, violator].sign())
-        if step % 8 == 7 and not running.any():
+    gram, thresholds = gram.expand(*codes.shape, -1), thresholds.clamp(max=HUGE)
+    support = Support(gram, codes.where(thresholds < HUGE, 0))
+    reach = targets.abs().amax(-1, keepdim=True)
+    stalled, previous = torch.zeros_like(reach), torch.full_like(reach, HUGE)
+    searching = torch.ones_like(reach, dtype=torch.bool)
+    for _ in range(steps):
+        codes, signs = support.codes, support.signs
+        correlations = targets - (codes[:, None] @ gram)[:, 0]
+        sides = signs.where(signs != 0, torch.where((correlations < 0) & (not positive), -1, 1))
+        imbalances = correlations - sides * thresholds
+        noise = stalled.maximum(NOISE * (reach + codes.abs().sum(-1, keepdim=True)))
+        scores = sides * imbalances - noise - slack * thresholds
+        scores = scores.where(signs == 0, URGENCY * (imbalances.abs() - noise))
+        worst, atom = scores.nan_to_num(0).max(-1, keepdim=True)
+        newton, searching = signs.gather(1, atom) != 0, searching & (worst > 0)
+        if not searching.any():
             break
-    return codes
-
-
-def _sweep(tableau: Tensor, swept: Tensor, at: Tensor, leaving: Tensor) -> None:
-    """Goodnight's sweep on the atom `at` in each row, if any; its inverse if `leaving`."""
-    line = tableau[torch.arange(len(swept), device=swept.device), swept]
-    weight = torch.where(at.any(-1), 1 / line.gather(-1, swept[:, None])[:, 0], 0)
-    line = torch.where(at, torch.where(leaving, 1.0, -1.0)[:, None], line)
-    tableau.masked_fill_(at[:, :, None] | at[:, None, :], 0)
-    tableau.baddbmm_(line[:, :, None], (line * weight[:, None])[:, None, :], alpha=-1)
+        stalling = newton & (worst > previous / 2)  # Newton's steps have stopped helping
+        stalled = stalled.where(~stalling, 2 * (worst / URGENCY + noise))
+        searching &= support.move(atom, imbalances, newton, searching & ~stalling) | stalling
+        previous = worst.where(newton & (support.signs == signs).all(-1, keepdim=True), HUGE)
+    return support.codes.where(support.codes.abs() < HUGE, 0)
 
 
 def class_residuals(

@@ -6,8 +6,8 @@ from lista.kernels import backend
 from lista.problem.certificate import certify
 from lista.problem.problem import Problem
 from lista.solvers.batch import Batch, Solved, Stopping
-from lista.solvers.iteration import iterate, rounded_gaps
-from lista.solvers.teacher_torch import teacher
+from lista.solvers.iteration import rounded_gaps
+from lista.solvers.teacher_torch import teach_in_torch
 
 
 def teach(problem: Problem, batch: Batch, stopping: Stopping, dtype: torch.dtype) -> Solved:
@@ -16,7 +16,7 @@ def teach(problem: Problem, batch: Batch, stopping: Stopping, dtype: torch.dtype
     lasso = alphas, weights, positive
     found = backend.attempt("teach", problem.atoms, batch, *lasso, stopping, dtype is torch.float32)
     if found is None:
-        return iterate(teacher, problem, batch, stopping, dtype)
+        return teach_in_torch(problem, batch, stopping, dtype)
     if (solved := Solved(*found)).codes.dtype is dtype:
         return solved
     batch, rounded = batch.on(problem.device), solved.codes.to(dtype)

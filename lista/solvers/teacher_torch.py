@@ -1,139 +1,88 @@
-"""The teacher on a GPU: guess the supports in float32, then pivot on working sets in float64.
+"""The teacher on a GPU: each row is searched in float32, then refined and certified in float64.
 
-Every stage stays on the device. The host reads a few sizes a round, and nothing within one.
+The host waits once, for the gaps. Rows that fall short go on by `working_sets`, as do problems that
+have a mask or no Gram matrix, and devices that have no kernels.
 """
 
 import torch
 from torch import Tensor
 
-from lista._core.chunks import GPU_SLAB, chunks
-from lista._core.norms import row_scales
-from lista.kernels import backend, warm_start
-from lista.kernels.reference import ROUNDING, admm_step
+from lista.kernels import backend
 from lista.kernels.unit_atoms import UnitAtoms
-from lista.problem.certificate import certify
 from lista.problem.problem import Problem
-from lista.solvers.admm import Splitting
-from lista.solvers.batch import Batch, Iterates, Stopping
+from lista.solvers.batch import Batch, Solved, Stopping
+from lista.solvers.iteration import iterate
+from lista.solvers.unit_rows import UnitRows
+from lista.solvers.working_sets import working_sets
 
-JITTER, SMALLEST_PIVOT = 1e-12, 1e-9
-
-
-def _guess(
-    problem: Problem, signals: Tensor, targets: Tensor, thresholds: Tensor, max_iter: int
-) -> tuple[Tensor, Tensor, int]:
-    """Codes, scores that rank the other atoms, and the most steps that any row took."""
-    atoms, positive, spent = problem.atoms, problem.penalty.positive, 0
-    codes, scores = torch.zeros_like(targets), problem.penalty.pull(targets) - thresholds
-    difficulty = (problem.penalty.pull(targets) / thresholds).amax(-1, keepdim=True)
-    hard = (difficulty[:, 0] > warm_start.MIN_DIFFICULTY) & atoms.suits_admm(positive)
-    hard &= max_iter > warm_start.MIN_BUDGET
-    if len(rows := hard.nonzero()[:, 0]):
-        split = Splitting.create(problem, difficulty[rows], thresholds[rows])
-        split = Splitting(*(part.float() for part in split))
-        rounds = (
-            warm_start.iterations(difficulty[rows]).clamp(max=warm_start.MAX_ITERATIONS).floor()
-        )
-        aims, factor = (signals[rows] @ atoms.spectrum.basis).float(), atoms.spectrum.factor.float()
-        state, spent = torch.zeros_like(split.thresholds), int(rounds.max())
-        for step in range(spent):
-            moved = admm_step(state, split.codes(state, positive), aims, factor, split.gains)
-            state = moved.where(step < rounds, state)
-        codes[rows] = split.codes(state, positive).double()
-        scores[rows] = ((problem.penalty.pull(state) - split.thresholds) * split.rho).double()
-    if atoms.has_gram and len(rows := (~hard).nonzero()[:, 0]):
-        steps = min(warm_start.DESCENT_STEPS, max_iter)
-        guessed, drive = backend.run(
-            "coordinate_descent",
-            atoms.coupling,
-            targets[rows].float(),
-            thresholds[rows].float(),
-            positive,
-            steps,
-        )
-        codes[rows], scores[rows] = guessed.double(), problem.penalty.pull(drive) - thresholds[rows]
-        spent = max(spent, steps)
-    return codes, scores, spent
+KERNELS = "active_set", "duality_gaps"
 
 
-def _gram(atoms: UnitAtoms, unit: Tensor, chosen: Tensor, mask: Tensor | None) -> Tensor:
-    if mask is None and atoms.has_gram:
-        gram = atoms.gram[chosen[:, :, None], chosen[:, None, :]]
-    else:
-        visible = unit[chosen] if mask is None else unit[chosen] * mask[:, None, :]
-        gram = visible @ visible.mT
-    gram.diagonal(dim1=1, dim2=2).add_(atoms.ridge[chosen])
-    return gram
+def teach_in_torch(
+    problem: Problem, batch: Batch, stopping: Stopping, dtype: torch.dtype
+) -> Solved:
+    device, atoms, found = problem.device, problem.atoms, None
+    steps = min(stopping.max_iter, 8 * atoms.rank + 64)
+    if batch.mask is None and atoms.has_gram and all(backend.has(name, device) for name in KERNELS):
+        with torch.no_grad(), torch.autocast(device.type, enabled=False):
+            batch = batch.on(device)
+            found = _first_pass(problem, batch, stopping, steps, dtype)
+    if found is None:
+        return iterate(working_sets, problem, batch, stopping, dtype)
+    (codes, gaps, _), pending = found
+    if len(pending):
+        # Even with no steps left, these need the problem's own certificate.
+        stopping = stopping._replace(max_iter=max(1, stopping.max_iter - steps))
+        pending = pending.to(device)
+        batch = Batch(batch.signals[pending], init=codes[pending].nan_to_num(0, 0, 0))
+        rest = iterate(working_sets, problem.select(pending), batch, stopping, dtype)
+        codes[pending], gaps[pending] = rest.codes, rest.gaps
+    return Solved(codes, gaps)
 
 
-def _factor(gram: Tensor, basis: Tensor, jitter: float) -> Tensor:
-    block = gram * (basis[:, :, None] & basis[:, None, :])
-    block.diagonal(dim1=1, dim2=2).add_(torch.where(basis, jitter, 1.0))
-    return torch.linalg.cholesky_ex(block).L
+def _grams(atoms: UnitAtoms) -> tuple[Tensor, Tensor]:
+    """With the elastic-net term, in float64 and in float32."""
+    if "grams" not in atoms.layouts:
+        gram = atoms.gram + atoms.ridge.diag() if atoms.l2 else atoms.gram
+        atoms.layouts["grams"] = gram.contiguous(), gram.float().contiguous()
+    return atoms.layouts["grams"]
 
 
-def _pivot(problem: Problem, gram: Tensor, parts: list[Tensor], slack: float, steps: int) -> Tensor:
-    """Sweep each Gram matrix on its support in one block step, then pivot."""
-    codes, targets, thresholds = parts
-    pivots = _factor(gram, codes != 0, JITTER).diagonal(dim1=1, dim2=2).square()
-    basis = (codes != 0) & (pivots > SMALLEST_PIVOT)
-    codes = codes.where(basis, 0)
-    correlations = targets - (gram @ codes[:, :, None])[:, :, 0]
-    imbalance = (codes.sign() * thresholds - correlations).where(basis, 0)
-    # Its Gram entries against the basis are all that defines the artificial atom.
-    columns = torch.cat([gram, imbalance[:, :, None]], -1) * basis[:, :, None]
-    size, outside = gram.shape[-1], ~basis[:, :, None] & ~basis[:, None, :]
-    identity = torch.eye(size, size + 1, dtype=gram.dtype, device=gram.device)
-    inside = torch.nn.functional.pad(basis, (0, 1))
-    columns = torch.where(inside[:, None, :], -identity, columns)
-    root = torch.linalg.solve_triangular(_factor(gram, basis, 0.0), columns, upper=False)
-    tableau = torch.nn.functional.pad(gram * outside, (0, 1, 0, 1))
-    tableau.baddbmm_(root.mT, root, alpha=-1)
-    vectors = (torch.nn.functional.pad(part, (0, 1)) for part in (codes, correlations, thresholds))
-    return backend.run("pivot", tableau, *vectors, problem.penalty.positive, slack, steps)[:, :-1]
+def _first_pass(
+    problem: Problem, batch: Batch[Tensor], stopping: Stopping, steps: int, dtype: torch.dtype
+) -> tuple[Solved, Tensor] | None:
+    """The codes and gaps, and the rows that must go on."""
+    atoms, tol = problem.atoms, stopping.tol
+    rows, (gram, rough) = UnitRows.create(problem, batch.signals), _grams(atoms)
+    arrays = gram, rows.targets, rows.thresholds, rows.start(problem, batch, stopping.max_iter)
+    settings = problem.penalty.positive, tol / 100, steps, atoms.rank
+    if (found := backend.attempt("active_set", *arrays, *settings, rough)) is None:
+        return None
+    signals, scales = rows.signals, rows.scales
+    del rows, arrays
+
+    # The last set is the codes as returned. If those are rounded, the first lends its dual point.
+    sets = found.new_empty(1 if dtype is torch.float64 else 2, *found.shape)
+    codes = torch.empty_like(found, dtype=dtype)
+    torch.mul(torch.div(found, atoms.norms, out=sets[0]), scales, out=codes)
+    torch.div(codes, scales, out=sets[-1])
+    del found
+    if (results := _certify(problem, signals, sets, problem.thresholds() / scales)) is None:
+        return None
+    (exact_objective, exact), (objective, own) = (results[:, which] for which in (0, -1))
+    best = own.fmin((1 - exact_objective * (1 - exact) / objective).abs())
+    done = ((own <= tol) | (exact <= tol / 100)) & ~own.isnan()
+    return Solved(codes, best.to(problem.device, non_blocking=True)), (~done).nonzero()[:, 0]
 
 
-def teacher(problem: Problem, batch: Batch[Tensor], stopping: Stopping) -> Iterates:
-    atoms, unit = problem.atoms, problem.atoms.unit
-    scales = row_scales(batch.signals)
-    signals, mask = batch.signals / scales, batch.mask
-    targets, thresholds = signals @ unit.T, problem.thresholds() / scales / atoms.norms
-    codes, scores, spent = batch.first_codes(problem) * atoms.norms / scales, None, 0
-    if batch.init is None and mask is None:
-        codes, scores, spent = _guess(problem, signals, targets, thresholds, stopping.max_iter)
-    lowest, patience = torch.full_like(scales[:, 0], torch.inf), warm_start.PATIENCE
-
-    while patience and spent < stopping.max_iter:
-        if scores is None:
-            residuals = signals - codes @ unit
-            residuals = residuals if mask is None else residuals * mask
-            scores = problem.penalty.pull(residuals @ unit.T) - thresholds
-        largest = int((codes != 0).sum(-1).max())
-        if not atoms.l2:
-            largest = min(largest, atoms.n_features)
-        violators = int(((scores > ROUNDING) & (codes == 0)).sum(-1).max())
-        size = min(atoms.n_atoms, warm_start.working_set_size(largest, violators))
-        # The largest codes come first, and are the ones kept among dependent atoms.
-        support = codes.abs().topk(largest).indices
-        kept = torch.zeros_like(codes).scatter_(1, support, codes.gather(1, support))
-        ranks = torch.where(kept != 0, kept.abs() + scores.amax(-1, keepdim=True).abs() + 1, scores)
-        chosen = ranks.topk(size).indices
-        steps = min(2 * size + 16, stopping.max_iter - spent)
-        codes, spent = torch.zeros_like(codes), spent + steps
-        gathered = atoms.has_gram and mask is None
-        width = size * max(size, 0 if gathered else atoms.n_features)
-        for rows in chunks(len(codes), width, GPU_SLAB // 2):
-            gram = _gram(atoms, unit, chosen[rows], None if mask is None else mask[rows])
-            parts = [part[rows].gather(1, chosen[rows]) for part in (kept, targets, thresholds)]
-            solved = _pivot(problem, gram, parts, stopping.tol / 100, steps)
-            codes[rows].scatter_(1, chosen[rows], solved.nan_to_num(0, 0, 0))
-
-        found = codes * scales / atoms.norms
-        keep = yield found
-        problem, batch, scores = problem.select(keep), batch.select(keep), None
-        objective = certify(problem, batch.signals, found[keep], batch.mask).objective
-        patience -= not (objective < lowest[keep]).any()
-        lowest, mask = torch.minimum(objective, lowest[keep]), batch.mask
-        codes, scales, signals = codes[keep], scales[keep], signals[keep]
-        targets, thresholds = targets[keep], thresholds[keep]
-    yield codes * scales / atoms.norms
+def _certify(problem: Problem, signals: Tensor, sets: Tensor, thresholds: Tensor) -> Tensor | None:
+    """`certify` for each set of codes, on the host; NaN for a row that needs more of it."""
+    penalty = problem.penalty
+    residuals = problem.residuals(signals, sets)
+    correlations = problem.operator.adjoint(residuals)
+    if penalty.l2:
+        correlations.sub_(sets, alpha=penalty.l2)
+        residuals = torch.cat([residuals, sets * penalty.l2**0.5], -1)
+    arrays = sets, residuals, correlations, thresholds
+    results = backend.attempt("duality_gaps", *arrays, penalty.positive)
+    return None if results is None else results.cpu()

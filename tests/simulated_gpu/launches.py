@@ -8,9 +8,9 @@ import triton
 from triton.runtime.jit import JITFunction
 
 from tests.simulated_gpu import ptx
-from tests.simulated_gpu.compiling import compile_launch
+from tests.simulated_gpu.compiling import compile_launch, resources
 from tests.simulated_gpu.counts import count_operation
-from tests.simulated_gpu.machine import Event, machine, submit, unwatched
+from tests.simulated_gpu.machine import CARDS, Event, machine, submit, unwatched
 from tests.simulated_gpu.placement import place_of, tensors_in
 
 
@@ -29,6 +29,10 @@ def _launch(kernel, *args, grid, warmup, **kwargs):
 def compiled_for(event, capability):
     """The launch that a hook was shown, compiled for any card."""
     return compile_launch(event.function.args[0], event.args, event.kwargs, capability)
+
+
+def resources_by_card(event):
+    return {capability: resources(compiled_for(event, capability)) for capability in CARDS}
 
 
 def run_kernel(kernel, grid, *args, **kwargs):

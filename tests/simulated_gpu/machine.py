@@ -13,6 +13,15 @@ import torch
 HOST = -1  # a place is this, a card's index, or ANYWHERE
 ANYWHERE = -2  # made by C++ outside any Python call, as DDP's buckets are
 
+# By capability, for a T4, A100, A10, L4 and H100: multiprocessors, and a block's shared bytes.
+CARDS = {
+    (7, 5): (40, 65_536),
+    (8, 0): (108, 166_912),
+    (8, 6): (72, 101_376),
+    (8, 9): (58, 101_376),
+    (9, 0): (132, 232_448),
+}
+
 
 @dataclass
 class Machine:

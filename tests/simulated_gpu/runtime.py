@@ -10,18 +10,10 @@ import torch
 
 from tests.simulated_gpu.calls import Calls
 from tests.simulated_gpu.counts import LIBRARY, live_bytes, wait
-from tests.simulated_gpu.machine import Machine, changed, machine
+from tests.simulated_gpu.machine import CARDS, Machine, changed, machine
 from tests.simulated_gpu.operations import Operations
 from tests.simulated_gpu.placement import free_bytes, place_named, place_of
 
-# By capability, for a T4, A100, A10, L4 and H100: multiprocessors, and a block's shared bytes.
-CARDS = {
-    (7, 5): (40, 65_536),
-    (8, 0): (108, 166_912),
-    (8, 6): (72, 101_376),
-    (8, 9): (58, 101_376),
-    (9, 0): (132, 232_448),
-}
 BUILT_FOR = ["sm_75", "sm_80", "sm_86", "sm_90"]
 
 

@@ -22,7 +22,13 @@ def test_the_cuda_tests():
 
 
 def test_the_main_job(tmp_path):
-    job = "+experiment=lista", "training.steps=20", "dictionary.steps=5", "device=cuda"
+    job = (
+        "data=patches",
+        "data.n_patches=400",
+        "training.steps=20",
+        "dictionary.steps=2",
+        "device=cuda",
+    )
     script, folder = ROOT / "scripts" / "train.py", f"hydra.run.dir={tmp_path}"
     python("-m", "tests.simulated_gpu", script, *job, folder, cwd=tmp_path, SIMULATED_GPU=SETTINGS)
     assert (tmp_path / "encoder.safetensors").exists()

@@ -49,6 +49,7 @@ def descent_kernel(  # type: ignore[no-untyped-def]
         drive += tl.load(line + atoms, mask=real, other=0.0) * change
         codes = tl.where(chosen, proposal, codes)
         left = tl.where(largest > 0, left - 1, 0)
+    tl.debug_barrier()  # in a small block, several threads read each entry of the drive
     tl.store(drive_ptr + row * n_atoms + atoms, drive, mask=real)
     tl.store(codes_ptr + row * n_atoms + atoms, codes, mask=real)
 
