@@ -13,7 +13,7 @@ import triton.language as tl
 from torch import Tensor
 
 from lista.kernels import reference, support
-from lista.kernels.gpu.factor import append, remove, solve
+from lista.kernels.gpu.factor import append, empty, remove, solve
 
 MAX_ATOMS = 4096  # more do not fit a program's registers
 SLOT_COUNTS = 64, 128, 256, 512, 1024
@@ -226,10 +226,7 @@ def active_set_kernel(  # type: ignore[no-untyped-def]
             gram, rough = gram_ptr + index * gram_stride, rough_ptr + index * gram_stride
             targets = targets_ptr + index * n_atoms
             row = targets, own_thresholds, threshold_stride, n_atoms, positive, slack
-            if TILE == SLOTS:
-                factor = tl.zeros((SLOTS, SLOTS), kind)
-            else:
-                factor = factors_ptr + program * SLOTS * SLOTS
+            factor = empty(factors_ptr + program * SLOTS * SLOTS, SLOTS, TILE)
             state, made = _adopt(start, own_codes, rough, n_atoms, rank, factor, SLOTS, TILE), True
             if kind == tl.float32:
                 state, steps, made = _search(state, row, rough, rough, scratch, steps, TILE)

@@ -5,10 +5,41 @@ kept in float32 would lose all of a face's curvature to rounding, but its factor
 
 R is in registers if TILE is all of it. Otherwise `factor` is a pointer, and only the first `height`
 rows have been written.
+
+In registers, R has the shape (columns / LANES, rows, LANES). Triton then gives each thread a small
+block of it, not a column, so that most of a product's sums stay within threads.
 """
 
 import triton
 import triton.language as tl
+
+
+LANES = tl.constexpr(8)
+
+
+@triton.jit
+def empty(factor_ptr, SLOTS: tl.constexpr, TILE: tl.constexpr):  # type: ignore[no-untyped-def]
+    if TILE == SLOTS:
+        factor = tl.zeros((SLOTS // LANES, SLOTS, LANES), factor_ptr.dtype.element_ty)
+    else:
+        factor = factor_ptr
+    return factor
+
+
+@triton.jit
+def _across(vector):  # type: ignore[no-untyped-def]
+    """A row, to broadcast against R in registers."""
+    return tl.reshape(vector, (vector.shape[0] // LANES, LANES))[:, None, :]
+
+
+@triton.jit
+def _sum_of_rows(cells):  # type: ignore[no-untyped-def]
+    return tl.reshape(tl.sum(cells, axis=1), (cells.shape[1],))
+
+
+@triton.jit
+def _sum_of_columns(cells):  # type: ignore[no-untyped-def]
+    return tl.sum(tl.sum(cells, axis=0), axis=1)[None, :, None]
 
 
 @triton.jit
@@ -22,17 +53,17 @@ def _tile(factor, first, height, SLOTS: tl.constexpr, TILE: tl.constexpr):  # ty
 def solve(factor, vector, height, SLOTS: tl.constexpr, TILE: tl.constexpr):  # type: ignore[no-untyped-def]
     """R.T @ R @ vector, and |R @ vector|^2."""
     if TILE == SLOTS:
-        image = tl.sum(factor * vector[None, :], axis=1)
-        products, squares = factor * image[:, None], image * image
+        image = _sum_of_columns(factor * _across(vector))
+        solved = _sum_of_rows(factor * image)
     else:
-        products, squares = tl.zeros((TILE, SLOTS), vector.dtype), tl.zeros((TILE,), vector.dtype)
+        products = tl.zeros((TILE, SLOTS), vector.dtype)
         for first in range(0, height, TILE):
             cells, written = _tile(factor, first, height, SLOTS, TILE)
             tile = tl.load(cells, mask=written, other=0.0)
             image = tl.sum(tile * vector[None, :], axis=1)
             products = tl.fma(tile, image[:, None], products)
-            squares = tl.fma(image, image, squares)
-    return tl.sum(products, axis=0), tl.sum(squares)
+        solved = tl.sum(products, axis=0)
+    return solved, tl.sum(solved * vector)
 
 
 @triton.jit
@@ -41,7 +72,7 @@ def append(factor, slot, solved, curvature, SLOTS: tl.constexpr, TILE: tl.conste
     slots = tl.arange(0, SLOTS)
     line = tl.where(slots == slot, 1.0, -solved) * (1.0 / tl.sqrt(curvature))
     if TILE == SLOTS:
-        factor = tl.where(slots[:, None] == slot, line[None, :], factor)
+        factor = tl.where(slots[None, :, None] == slot, _across(line), factor)
     else:
         tl.debug_barrier()
         tl.store(factor + slot * SLOTS + slots, line)
@@ -55,7 +86,7 @@ def remove(factor, slot, height, SLOTS: tl.constexpr, TILE: tl.constexpr):  # ty
     slots = tl.arange(0, SLOTS)
     at = slots == slot
     if TILE == SLOTS:
-        line = tl.sum(tl.where(at[:, None], factor, 0.0), axis=0)
+        line = _sum_of_rows(tl.where(at[None, :, None], factor, 0.0))
     else:
         line = tl.load(factor + slot * SLOTS + slots)
     overlaps, square = solve(factor, at.to(line.dtype), height, SLOTS, TILE)
@@ -63,9 +94,9 @@ def remove(factor, slot, height, SLOTS: tl.constexpr, TILE: tl.constexpr):  # ty
     norm = tl.where(corner < 0, -norm, norm)
     shares = (overlaps + norm * line) * (-1.0 / (square + norm * corner))
     if TILE == SLOTS:
-        column = tl.sum(tl.where(at[None, :], factor, 0.0), axis=1)
-        factor = tl.fma(column[:, None], shares[None, :], factor)
-        factor = tl.where(at[:, None] | at[None, :], 0.0, factor)
+        column = _sum_of_columns(tl.where(_across(at), factor, 0.0))
+        factor = tl.fma(column, _across(shares), factor)
+        factor = tl.where(at[None, :, None] | _across(at), 0.0, factor)
     else:
         for first in range(0, height, TILE):
             rows = first + tl.arange(0, TILE)[:, None]
