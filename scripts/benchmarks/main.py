@@ -14,7 +14,8 @@ from lista._core.atomic import atomic_path, write_atomically
 from lista._core.devices import resolve_device
 from lista._core.errors import InputError
 from lista.data.files import existing
-from scripts.benchmarks.sections import SECTIONS
+from lista.kernels import backend
+from scripts.benchmarks.sections import PROFILES, SECTIONS
 from scripts.benchmarks.tables import Table
 from scripts.benchmarks.workloads import MissingData, Setting
 
@@ -25,7 +26,8 @@ RESULTS = "benchmarks.md"
 class Benchmark:
     """Set any of these as name=value.
 
-    only      a list of sections, as in [teacher,encoders]; by default all
+    profile   full, or quick for the main speed ratios in under ten minutes
+    only      a list of sections, as in [teacher,encoders], in place of the profile's
     berkeley  the BSDS500 image folder, with train/ and val/
     yale      the CroppedYale folder
     mnist     torchvision's root for MNIST
@@ -33,6 +35,7 @@ class Benchmark:
     device    auto, cpu or cuda
     """
 
+    profile: str = "full"
     only: list[str] | None = None
     berkeley: str | None = None
     yale: str | None = None
@@ -53,7 +56,8 @@ def main(words: list[str]) -> None:
 
 
 def run(settings: Benchmark) -> None:
-    names = [checks.choice(name, "only", SECTIONS) for name in settings.only or SECTIONS]
+    profile = PROFILES[checks.choice(settings.profile, "profile", PROFILES)]
+    names = [checks.choice(name, "only", SECTIONS) for name in settings.only or profile]
     paths = {name: getattr(settings, name) for name in ("berkeley", "yale", "mnist")}
     paths = {name: path and existing(path, name).resolve() for name, path in paths.items()}
     setting, page = Setting(**paths, device=resolve_device(settings.device)), _page(settings)
@@ -62,6 +66,8 @@ def run(settings: Benchmark) -> None:
         print(f"Measuring {name}", file=sys.stderr, flush=True)
         try:
             for result in SECTIONS[name](setting):
+                if backend.failed:
+                    sys.exit(f"error: these kernels cannot run: {sorted(backend.failed)}")
                 if isinstance(result, Table):
                     table = result._replace(name=result.name + suffix)
                     print(table.markdown(), flush=True)
