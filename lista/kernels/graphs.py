@@ -40,7 +40,9 @@ class Replayed:
             return self.step(*(send(part, self.device) for part in inputs))
         with torch.cuda.device(self.device):
             if not self.taken:
-                self.inputs = [torch.empty(x.shape, dtype=x.dtype, device=self.device) for x in inputs]
+                self.inputs = [
+                    torch.empty(x.shape, dtype=x.dtype, device=self.device) for x in inputs
+                ]
                 self.side, self.graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
             for fixed, part in zip(self.inputs, inputs, strict=True):
                 fixed.copy_(staged(part, self.device), non_blocking=True)

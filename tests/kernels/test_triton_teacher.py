@@ -39,7 +39,9 @@ def search(x, atoms, thresholds, start=None, positive=False, single=True, steps=
     gram, targets = atoms @ atoms.T, x @ atoms.T
     start = torch.zeros_like(targets) if start is None else tensors(start)[0]
     settings, rough = (positive, 0.0, steps, min(atoms.shape)), gram.float() if single else None
-    found = backend.attempt("active_set", gram, targets, thresholds, start.clone(), *settings, rough)
+    found = backend.attempt(
+        "active_set", gram, targets, thresholds, start.clone(), *settings, rough
+    )
     arrays = (part.cpu() for part in (gram, targets, thresholds, start))
     return found.cpu(), reference.active_set(*arrays, *settings)
 

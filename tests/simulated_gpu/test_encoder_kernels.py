@@ -1,16 +1,17 @@
 """The encoders' kernel from its PTX, and the trial that every kernel must pass."""
 
+from functools import partial
+
 import pytest
 import torch
 
 import lista
 from lista.encoders import ARCHITECTURES
 from lista.kernels import backend
-from tests.helpers import coherent, gaussian, textbook_gap
+from tests.helpers import gaussian, textbook_gap
 from tests.simulated_gpu import counting, hooked, simulated_gpu
-from tests.simulated_gpu.machine import unwatched
+from tests.simulated_gpu.machine import CARDS, unwatched
 from tests.simulated_gpu.placement import tensors_in
-from tests.simulated_gpu.runtime import CARDS
 
 pytest.importorskip("triton", reason="torch installs Triton on Linux only")
 
@@ -18,7 +19,8 @@ X, ATOMS = gaussian(5, 37, 13)
 
 
 @pytest.fixture(autouse=True)
-def card():
+def card(allow_numba):
+    allow_numba(False)
     with simulated_gpu(), torch.no_grad():
         yield
     lista.clear_cache()
@@ -80,9 +82,9 @@ def test_nan_is_passed_on_and_not_blamed_on_the_kernel(untried):
     torch.testing.assert_close(codes[2:], eager(encoder, x)[2:])
 
 
-def spoil(event, proceed):
-    """Makes whatever a kernel writes a little wrong."""
-    if event.kind != "launch":
+def spoil(module, event, proceed):
+    """Makes whatever that module's kernels write a little wrong."""
+    if event.kind != "launch" or not event.function.args[0].fn.__module__.endswith(module):
         return proceed()
     with unwatched():
         pairs = [(t, t.clone()) for t in tensors_in(event.args) if t.is_floating_point()]
@@ -93,17 +95,15 @@ def spoil(event, proceed):
                 tensor.mul_(1.01)
 
 
-def test_every_kernel_steps_aside_if_it_is_wrong(untried, caplog):
-    with hooked(spoil):
-        for arch in "lcod", "lista":
-            encoder, x = encoder_and_rows(arch)
-            torch.testing.assert_close(encoder(x), eager(encoder, x))
-            if arch == "lcod":
-                backend.failed.discard(("cuda", "run_program"))
-        for (x, atoms), alpha in (gaussian(2, 37, 13), 0.25), (coherent(2, 37, 13), 0.001):
-            codes = lista.solve(x, atoms, alpha, device="cuda").codes
-            assert textbook_gap(x, atoms, codes, alpha).max() <= 1e-4
-    assert backend.failed == {("cuda", name) for name in backend.KERNELS["cuda"]}
+@pytest.mark.parametrize("name", backend.KERNELS["cuda"])
+def test_every_kernel_steps_aside_if_it_is_wrong(name, untried, caplog):
+    module = backend.KERNELS["cuda"][name].replace("program", "layers")
+    with hooked(partial(spoil, module)):
+        encoder, x = encoder_and_rows("lcod")
+        torch.testing.assert_close(encoder(x), eager(encoder, x))
+        codes = lista.solve(X, ATOMS, 0.1, device="cuda").codes
+    assert textbook_gap(X, ATOMS, codes, 0.1).max() <= 1e-4
+    assert backend.failed == {("cuda", name)}
     assert sum("Triton cannot run here" in line for line in caplog.messages) == 1
     backend.failed.clear()
 
@@ -130,6 +130,5 @@ def test_no_registers_spill_at_the_benchmarks_sizes(capability, monkeypatch):
                     with torch.autocast("cuda", torch.bfloat16, autocast):
                         encoder(x)
     used = [resources(kernel) for kernel in compiled.values()]
-    print(len(used), "kernels; most registers:", max(one.registers for one in used))
     assert not any(one.spilled_bytes for one in used)
     assert max(one.shared_bytes for one in used) <= CARDS[capability][1]

@@ -12,7 +12,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from lista.kernels import reference, support
+from lista.kernels import backend, reference, support
+from lista.kernels.gpu import trials
 from lista.kernels.gpu.factor import append, empty, remove, solve
 
 MAX_ATOMS = 4096  # more do not fit a program's registers
@@ -266,9 +267,10 @@ def active_set(
     rough, thresholds = gram if rough is None else rough, thresholds.expand(codes.shape)
     steps_left = codes.new_full((n_rows,), steps, dtype=torch.int32)
     sizes = n_rows, n_atoms, n_atoms**2 * (gram.ndim == 3), *thresholds.stride()
-    for slots in _slot_counts(rank, single):
+    width, slot_counts = max(triton.next_power_of_2(n_atoms), 128), _slot_counts(rank, single)
+    backend.vouch(trials.active_set, active_set, codes.device, width, tuple(slot_counts), single)
+    for slots in slot_counts:
         on_chip = slots <= (MAX_SLOTS_ON_CHIP if single else 32)
-        width = max(triton.next_power_of_2(n_atoms), 128)
         warps = max(1 if slots == 32 else 4 if slots == 64 else 8, min(width // 256, 8))
         programs = n_rows if on_chip else min(n_rows, SCRATCH_ENTRIES // slots**2)
         active_set_kernel[(programs,)](

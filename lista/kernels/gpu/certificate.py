@@ -5,6 +5,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from lista.kernels import backend
+from lista.kernels.gpu import trials
+
 BLOCK = 128
 
 
@@ -58,6 +61,7 @@ def duality_gaps(
     codes: Tensor, residuals: Tensor, correlations: Tensor, thresholds: Tensor, positive: bool
 ) -> Tensor:
     """Objectives, stacked on relative gaps, for several sets of codes: (sets, n_rows, n_atoms)."""
+    backend.vouch(trials.duality_gaps, duality_gaps, codes.device, positive)
     n_sets, n_rows, n_atoms = codes.shape
     results = codes.new_empty(2, n_sets, n_rows, dtype=torch.float64)
     thresholds = thresholds.expand(n_rows, n_atoms)

@@ -9,6 +9,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from lista.kernels import backend
+from lista.kernels.gpu import trials
+
 MAX_WIDTH = 8192  # wider rows do not fit a program's registers
 
 
@@ -63,6 +66,8 @@ def coordinate_descent(
     drive = drive.clone(memory_format=torch.contiguous_format)
     codes = torch.empty_like(drive)
     shared = thresholds.ndim < 2
+    variant = drive.device, n_atoms, shared, positive
+    backend.vouch(trials.coordinate_descent, coordinate_descent, *variant)
     thresholds = thresholds.expand(1 if shared else n_rows, n_atoms).contiguous()
     block = triton.next_power_of_2(n_atoms)
     descent_kernel[(n_rows,)](

@@ -13,7 +13,6 @@ block of it, not a column, so that most of a product's sums stay within threads.
 import triton
 import triton.language as tl
 
-
 LANES = tl.constexpr(8)
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lista.kernels import backend
 from lista.kernels.gpu.coordinate_descent import shrink
+from lista.kernels.gpu.trials import Results, moved, normals
 from lista.kernels.layers import MAX_TERMS, Layers
 
 BLOCK = 1024
@@ -172,20 +173,16 @@ def in_torch(
     return [scale * x if wanted else None for x, wanted in zip(results, form.wanted, strict=True)]
 
 
-def _trial(form: Form, device: torch.device) -> tuple[list[Tensor], list[Tensor]]:
-    def made_up(*shape: int) -> Tensor:
-        return torch.randn(shape, generator=generator, dtype=torch.float32)
-
-    def moved(parts: list[Any]) -> list[Any]:
-        return [part.to(device) if isinstance(part, Tensor) else part for part in parts]
-
-    generator, width = torch.Generator().manual_seed(0), form.width
+def _trial(form: Form, device: torch.device) -> Results:
+    made_up, width = normals(torch.float32), form.width
     factors = [
         (0.75, made_up(1).sigmoid(), made_up(width).sigmoid(), None)[kind] for kind in form.kinds
     ]
     widths = [form.inner or width] + [width for kind in form.kinds[1:MAX_TERMS] if kind != ABSENT]
     values = [made_up(TRIAL_ROWS, columns) for columns in widths]
     right = made_up(form.inner, width) / form.inner**0.5 if form.inner else None
-    found = launch(form, moved([right])[0], moved(values), moved(factors), 2.0)
+    found = launch(
+        form, moved([right], device)[0], moved(values, device), moved(factors, device), 2.0
+    )
     expected = in_torch(form, right, values, factors, 2.0)
     return [x.cpu() for x in found if x is not None], [x for x in expected if x is not None]
