@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from scripts.benchmarks import commands, networks, recognition, teacher
+from scripts.benchmarks.device_teacher import device_teacher
 from scripts.benchmarks.dictionary import dictionary
 from scripts.benchmarks.encoders import encoders
 from scripts.benchmarks.fast_path import fast_path
@@ -45,6 +46,7 @@ SECTIONS: dict[str, Callable[[Setting], Iterator[Any]]] = {
     "single_rows": teacher.single_rows,
     "shapes": teacher.shapes,
     "options": teacher.options,
+    "device_teacher": device_teacher,
     "dictionary": dictionary,
     "encoders": encoders,
     "fast_path": fast_path,
