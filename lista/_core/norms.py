@@ -7,8 +7,7 @@ from torch import Tensor
 def row_scales(rows: Tensor) -> Tensor:
     """A power of two near each row's largest entry, as a column: dividing by it is exact."""
     largest = rows.abs().amax(-1, keepdim=True)
-    mantissa = torch.frexp(largest).mantissa
-    return torch.where(largest > 0, largest / (2 * mantissa), 1.0)
+    return (largest / (2 * torch.frexp(largest).mantissa)).nan_to_num(1.0)  # 1 for a zero row
 
 
 def row_norms(rows: Tensor) -> Tensor:

@@ -34,8 +34,11 @@ class UnitAtoms:
     @cached_property
     def norms(self) -> Tensor:
         """Each atom's norm; a zero atom, whose code is always zero, borrows the largest."""
-        norms = row_norms(self.matrix).hypot(self.matrix.new_full((), self.l2**0.5))
-        return torch.where(norms > 0, norms, torch.where(norms.max() > 0, norms.max(), 1.0))
+        norms = row_norms(self.matrix)
+        if self.l2:
+            return norms.hypot(norms.new_full((), self.l2**0.5))
+        largest = norms.max()
+        return norms.where(norms > 0, largest + (largest == 0))
 
     @property
     def unit(self) -> Tensor:
