@@ -14,6 +14,7 @@ from lista._core.memory import require_room
 from lista._core.norms import row_norms, row_scales, unit_rows
 from lista._core.progress import progress_bar
 from lista._core.sampling import draw_indices, resident, take
+from lista.kernels.graphs import Replayed
 from lista.problem.dictionary import Dictionary
 from lista.problem.penalty import Penalty
 from lista.problem.problem import Problem
@@ -102,6 +103,10 @@ def learn_dictionary(
     names = "atoms", "code_moments", "cross_moments"
     atoms, code_moments, cross_moments = (state[name].to(device, torch.float32) for name in names)
 
+    def improve_atoms() -> None:
+        atoms.copy_(_improve(atoms, code_moments, cross_moments, positive_atoms))
+
+    improve, batch = Replayed(improve_atoms, lambda: [atoms], device), atoms[:0]
     shown = progress_bar(progress, "learning the dictionary", steps, "step", state["step"])
     with (
         torch.no_grad(),
@@ -111,9 +116,10 @@ def learn_dictionary(
     ):
         for step in range(int(state["step"]) + 1, steps + 1):
             # The first steps only need a direction, which a few rows give.
-            batch = draw(step, min(size, size * (step + 8) // 32 + 1))
-            over = excess(batch, limit)
-            batch = (batch / (scale * over * over.clamp(max=ALLOWANCE))).float()
+            if len(batch) < len(signals):  # or else it is all of them already
+                batch = draw(step, min(size, size * (step + 8) // 32 + 1))
+                over = excess(batch, limit)
+                batch = (batch / (scale * over * over.clamp(max=ALLOWANCE))).float()
             problem = Problem(
                 Dictionary.unchecked(atoms), Penalty(alpha / scale, positive, None, l2)
             )
@@ -128,7 +134,7 @@ def learn_dictionary(
             residuals = None
             if step % REVIEW_EVERY == 0 and step <= 0.8 * steps:
                 residuals = batch - codes @ atoms
-            atoms = _improve(atoms, code_moments, cross_moments, positive_atoms)
+            improve()
             if residuals is not None:
                 fresh = project(_worst(residuals))
                 _replace_idle(atoms, code_moments, cross_moments, fresh, positive)
