@@ -14,6 +14,7 @@ from scripts.benchmarks.tables import Table, duration, ratio
 from scripts.benchmarks.timing import best, once
 from scripts.benchmarks.workloads import PATCH_ALPHA, Setting, patches, planted
 
+CASES = (100, 100), (100, 1000), (400, 50), (400, 500)  # atoms, and SPAMS's batches
 STEPS = 12, 25, 50, 100, 200, 400
 
 
@@ -26,7 +27,7 @@ def dictionary(setting: Setting) -> Iterator[Table]:
         return float(problem.objective(torch.from_numpy(test), codes).mean())
 
     rows = []
-    for n_atoms, batches in (100, 100), (100, 1000), (400, 50), (400, 500):
+    for n_atoms, batches in CASES[:: 2 if setting.quick else 1]:
         options = {"K": n_atoms, "lambda1": PATCH_ALPHA, "iter": batches, "verbose": False}
         peer = once(spams, "trainDL", train, **options)
         target = held_out(peer.result.T)

@@ -60,8 +60,10 @@ def run(settings: Benchmark) -> None:
     names = [checks.choice(name, "only", SECTIONS) for name in settings.only or profile]
     paths = {name: getattr(settings, name) for name in ("berkeley", "yale", "mnist")}
     paths = {name: path and existing(path, name).resolve() for name, path in paths.items()}
-    setting, page = Setting(**paths, device=resolve_device(settings.device)), _page(settings)
-    suffix = "" if setting.device.type == "cpu" else f"-{setting.device.type}"
+    device, page = resolve_device(settings.device), _page(settings)
+    setting = Setting(**paths, device=device, quick=settings.profile == "quick")
+    # Another device's tables, or shortened ones, must not replace the full ones.
+    suffix = f"-{device.type}" * (device.type != "cpu") + "-quick" * setting.quick
     for name in names:
         print(f"Measuring {name}", file=sys.stderr, flush=True)
         try:

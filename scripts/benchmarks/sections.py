@@ -70,6 +70,5 @@ SECTIONS: dict[str, Callable[[Setting], Iterator[Any]]] = {
     "scaling": commands.scaling,
     "kills": commands.kills,
 }
-# A profile only chooses sections, so each of its tables is the full measurement.
 QUICK = "hardware teacher single_rows shapes options dictionary fast_path src_speed"
 PROFILES = {"full": list(SECTIONS), "quick": QUICK.split()}

@@ -95,7 +95,9 @@ def workloads(setting: Setting) -> Iterator[Table]:
         loose = _better(double, _spams(work, np.float32))
         few = work._replace(x=work.x[: len(work.x) // (10 if len(work.x) > 5000 else 25)])
         some = work._replace(x=work.x[:1024]) if setting.device.type == "cpu" else work
-        others = _rate(few, *_scikit_learn(few)), _rate(some, *_fista(some, setting.device))
+        others = "", ""
+        if not setting.quick:
+            others = _rate(few, *_scikit_learn(few)), _rate(some, *_fista(some, setting.device))
         speeds.append([work.name, _rate(work, ours[0]), _rate(work, *loose), *others])
         ratios.append([loose[0] / ours[0], loose[0] / ours[1], double[0] / ours[2]])
         gains.append([work.name, *map(ratio, ratios[-1]), f"{double[1]:.1g}"])
@@ -126,6 +128,7 @@ def single_rows(setting: Setting) -> Iterator[Table]:
 def shapes(setting: Setting) -> Iterator[Table]:
     rows = []
     for n_features, n_atoms, n_rows in SHAPES:
+        n_rows = min(n_rows, 100_000) if setting.quick else n_rows
         x, atoms = (part.astype(np.float32) for part in gaussian(n_rows, n_atoms, n_features, 7))
         work = Workload("", x, atoms, 0.3 * float(abs(x[:100] @ atoms.T).max(1).mean()))
         ours = _ours(work, torch.float32, TOL, setting.device)
@@ -183,6 +186,8 @@ def options(setting: Setting) -> Iterator[Table]:
             columns.setdefault(name, []).append(ratio(theirs.seconds / ours.seconds) + note)
     header = "Speed over SPAMS", *(work.name for work in chosen)
     yield Table("options", header, [[name, *cells] for name, cells in columns.items()])
+    if setting.quick:
+        return
 
     rows_by_method = []
     for work in lasso_workloads(setting)[:3]:

@@ -30,6 +30,7 @@ class Setting(NamedTuple):
     yale: Path | None
     mnist: Path | None
     device: torch.device
+    quick: bool = False  # leave out the slowest peers and cases
 
     def need(self, name: str) -> Path:
         if (path := getattr(self, name)) is None:
