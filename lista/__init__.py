@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from lista.estimators.src.classifier import load_classifier as load_classifier
     from lista.problem.dictionary import Dictionary as Dictionary
     from lista.problem.recent import clear_cache as clear_cache
+    from lista.solvers.omp import Pursuit as Pursuit
+    from lista.solvers.omp import omp as omp
     from lista.solvers.solution import Solution as Solution
     from lista.solvers.solve import solve as solve
     from lista.training.dictionary import learn_dictionary as learn_dictionary
@@ -40,6 +42,8 @@ _HOMES = {
     "load_classifier": "estimators.src.classifier",
     "load_images": "data.folders",
     "SparseCoder": "estimators.sparse_coder",
+    "omp": "solvers.omp",
+    "Pursuit": "solvers.omp",
     "solve": "solvers.solve",
 }
 __all__ = list(_HOMES)

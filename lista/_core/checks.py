@@ -93,6 +93,26 @@ def number(value: Any, name: str, *, zero: bool = False) -> float:
     return float(value)
 
 
+def for_each_row(value: Any, name: str, leading: tuple[int, ...]) -> float | Tensor:
+    """A finite number that is not negative, or a float64 column of them, one for each row."""
+    if isinstance(value, float | int | str) or not (given := as_real(value, name)).ndim:
+        return number(value, name, zero=True)
+    column = to_tensor(given, torch.float64)
+    if column.ndim == len(leading) + 1 and column.shape[-1] == 1:
+        column = column[..., 0]
+    if not (column.isfinite() & (column >= 0)).all():
+        raise InputError(f"{name} must be finite and not negative in every row")
+    return broadcast(column, leading, name, "a number, or one for each row").reshape(-1, 1)
+
+
+def broadcast(values: Tensor, shape: tuple[int, ...], name: str, wanted: str) -> Tensor:
+    try:
+        return values.expand(shape)
+    except RuntimeError:
+        found = tuple(values.shape)
+        raise InputError(f"{name} must be {wanted}, of the shape {shape}, not {found}") from None
+
+
 def count(value: Any, name: str, minimum: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < minimum:
         raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}")

@@ -25,6 +25,9 @@ KERNELS = {
         "class_residuals": "cpu.classes",
         "run_program": "cpu.program",
         "teach": "cpu.launch",
+        "teach_lifted": "cpu.launch",
+        "pursue": "cpu.pursuit",
+        "support_gradients": "cpu.gradients",
     },
     "cuda": {
         "coordinate_descent": "gpu.coordinate_descent",

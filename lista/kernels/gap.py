@@ -7,6 +7,7 @@ from typing import Any
 FREE_SLACK = 1e-11
 # With a free atom the objective may be 0, so it counts as at least this share of |signal|^2 / 2.
 LEAST_OBJECTIVE = 1e-8
+EXACT_FIT = 1e-7  # of |signal|: the residual at which a pursuit has nothing left to explain
 
 
 def objective_and_gap(loss: Any, penalty: Any, alignment: Any, shrinkage: Any) -> tuple[Any, Any]:

@@ -10,6 +10,7 @@ from typing import Any
 TINY = 8
 DESCENT_STEPS = 256
 MIN_DIFFICULTY = 4.0
+FREE_DIFFICULTY = 30.0  # about that of a row whose atoms are free
 MAX_ITERATIONS = 100
 MIN_BUDGET = 400  # under this max_iter, every row starts with coordinate descent
 RELAXATION = 1.8

@@ -6,13 +6,14 @@ import torch
 from torch import Tensor
 
 from lista._core.norms import row_scales
-from lista.kernels.gap import objective_and_gap
+from lista.kernels.gap import FREE_SLACK, LEAST_OBJECTIVE, objective_and_gap
 from lista.problem.problem import Problem
 
 
 class Certificate(NamedTuple):
     objective: Tensor  # over the row's scale squared, so that it cannot overflow
-    gap: Tensor  # over the objective
+    gap: Tensor  # over `unit`
+    unit: Tensor  # the objective, or with a free atom at least LEAST_OBJECTIVE
 
 
 def certify(
@@ -27,13 +28,22 @@ def certify(
     if penalty.l2:
         correlations -= penalty.l2 * codes
         loss += penalty.l2 * codes.square().sum(-1)
+    bars = thresholds
+    if penalty.frees:
+        norms = torch.linalg.vector_norm(signals / scales, dim=-1, keepdim=True)
+        bars = thresholds.where(thresholds > 0, FREE_SLACK * norms * problem.atoms.norms + 1e-300)
     objective, gap = objective_and_gap(
         loss,
-        (thresholds * codes.abs()).sum(-1),
+        penalty.cost(thresholds, codes),
         (codes * correlations).sum(-1),
-        1 / (penalty.pull(correlations) / thresholds).amax(-1).clamp(min=1),
+        1 / (penalty.pull(correlations) / bars).amax(-1).clamp(min=1),
     )
-    gap = torch.where(objective == 0, 0, gap.abs() / objective)
+    gap, unit = gap.abs(), objective
+    if penalty.frees:
+        free = (thresholds == 0).any(-1)
+        gap = gap.minimum(objective).where(free, gap)
+        unit = objective.maximum(free * LEAST_OBJECTIVE * norms[..., 0].square() / 2)
+    gap = torch.where(unit == 0, 0, gap / unit)
     if penalty.positive:
         gap = torch.where((codes < 0).any(-1), torch.inf, gap)
-    return Certificate(objective, gap)
+    return Certificate(objective, gap, unit)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lista._core import checks
 from lista._core.conversion import ArrayLike, to_tensor
+from lista._core.norms import row_norms
 from lista.kernels.unit_atoms import UnitAtoms
 from lista.problem.operator import Operator
 
@@ -17,17 +18,21 @@ class Dictionary(Operator):
     """A copy of some atoms, (n_atoms, n_features), that keeps the solvers' set-up for them.
 
     Pass it wherever a dictionary goes. The set-up is made on first use, and lasts as long as this
-    object does. Later edits of `atoms` do not reach it.
+    object does. Later edits of `atoms` do not reach it, though gradients reach `atoms`.
 
     >>> atoms = lista.Dictionary([[1.0, 0.0], [0.0, 2.0]])
     >>> [lista.solve([3.0, 0.0], atoms, alpha).codes.tolist() for alpha in (1, 2)]
     [[2.0, 0.0], [1.0, 0.0]]
     """
 
+    tracked: Tensor | None = None  # the way back to `atoms` for gradients
+
     def __init__(self, atoms: ArrayLike) -> None:
         rows = checks.as_matrix(atoms, "dictionary", "n_atoms, n_features")
         checks.require_finite(rows, "dictionary")
         self._hold(to_tensor(rows))
+        if isinstance(atoms, Tensor) and atoms.requires_grad:
+            self.tracked = atoms.clone()
 
     @classmethod
     def unchecked(cls, atoms: Tensor) -> Self:
@@ -53,6 +58,13 @@ class Dictionary(Operator):
     def norm(self) -> float:
         thin = self.matrix if self.n_atoms > self.n_features else self.matrix.T
         return float(torch.linalg.eigvalsh(thin.T @ thin)[-1].sqrt())
+
+    @functools.cached_property
+    def lifted(self) -> Self:
+        """With one more feature, the same in every atom, that measures a code's sum."""
+        heights = row_norms(self.matrix).median()
+        column = heights.where(heights > 0, 1).expand(self.n_atoms, 1)
+        return self.unchecked(torch.cat([self.matrix, column], 1))
 
     def to(self, device: torch.device) -> Self:
         if device != self.device and device not in self._copies:

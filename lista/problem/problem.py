@@ -17,15 +17,18 @@ from lista.problem.penalty import Penalty
 from lista.problem.recent import as_operator
 
 
+def count_atoms(dictionary: ArrayLike | Operator) -> int:
+    if isinstance(dictionary, Operator):
+        return dictionary.n_atoms
+    return len(checks.as_matrix(dictionary, "dictionary", "n_atoms, n_features"))
+
+
 def device_for(signals: Rows, dictionary: ArrayLike | Operator, device: Device) -> Device:
     """Where to code the signals: by default where they are."""
     if device != "auto":
         return device_of(signals) if device is None else device
-    if isinstance(dictionary, Operator):
-        n_atoms = dictionary.n_atoms
-    else:
-        n_atoms = len(checks.as_matrix(dictionary, "dictionary", "n_atoms, n_features"))
-    return resolve_device(device, device_of(signals), n_atoms * math.prod(signals.shape))
+    work = count_atoms(dictionary) * math.prod(signals.shape)
+    return resolve_device(device, device_of(signals), work)
 
 
 class Problem(NamedTuple):
@@ -47,7 +50,7 @@ class Problem(NamedTuple):
         return Problem(self.operator, self.penalty._replace(**changes))
 
     def select(self, rows: slice | Tensor) -> "Problem":
-        return Problem(self.operator, self.penalty.select(rows))
+        return Problem(self.operator, self.penalty.select(rows, self.operator))
 
     @property
     def device(self) -> torch.device:
@@ -75,7 +78,7 @@ class Problem(NamedTuple):
 
     def thresholds(self) -> Tensor:
         """alpha * weights, to broadcast against codes."""
-        return self.penalty.weighted(self.penalty.levels(self.device))
+        return self.penalty.thresholds(self.device)
 
     def residuals(self, signals: Tensor, codes: Tensor, mask: Tensor | None = None) -> Tensor:
         residuals = signals - self.operator.product(codes)
@@ -86,16 +89,21 @@ class Problem(NamedTuple):
         loss = self.residuals(signals, codes, mask).square().sum(-1)
         if self.penalty.l2:
             loss = loss + self.penalty.l2 * codes.square().sum(-1)
-        return loss / 2 + (self.thresholds().to(codes.dtype) * codes.abs()).sum(-1)
+        return loss / 2 + self.penalty.cost(self.thresholds().to(codes.dtype), codes)
 
     def largest_useful_alpha(self, signals: Tensor) -> Tensor:
-        """For each row, the alpha at and above which its code is zero."""
+        """For each row, the alpha at and above which its code is zero, free atoms aside."""
         pull = self.penalty.pull(self.operator.adjoint(signals.double()))
-        return (pull if self.penalty.weights is None else pull / self.penalty.weights).amax(-1)
+        if (weights := self.penalty.weights) is not None:
+            pull = (pull / weights).where(weights > 0, 0) if self.penalty.frees else pull / weights
+        return pull.amax(-1)
 
     def difficulty(self, signals: Tensor) -> Tensor:
         """As `warm_start` means it, in a column."""
-        return self.largest_useful_alpha(signals)[:, None] / self.penalty.levels(self.device)
+        found = self.largest_useful_alpha(signals)[:, None] / self.penalty.levels(self.device)
+        if self.penalty.frees:
+            return found.nan_to_num(0, 0).clamp(min=warm_start.FREE_DIFFICULTY)
+        return found
 
     def typical_rho(self, signals: Tensor) -> float:
         """The ridge, on unit atoms, at which ADMM codes such signals soonest."""

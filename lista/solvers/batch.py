@@ -34,7 +34,8 @@ class Batch(NamedTuple, Generic[R]):
     def first_codes(self: "Batch[Any]", problem: Problem) -> Tensor:
         if self.init is None:
             return self.signals.new_zeros(len(self.signals), problem.operator.n_atoms)
-        return self.init.clamp(min=0) if problem.penalty.positive else self.init
+        codes = self.init.clamp(min=0) if problem.penalty.positive else self.init
+        return codes.where(problem.thresholds().isfinite(), 0) if problem.penalty.bars else codes
 
 
 class Stopping(NamedTuple):

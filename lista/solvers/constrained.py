@@ -16,6 +16,7 @@ from lista.solvers.batch import Batch, Solved, Solver, Stopping
 
 MAX_ROUNDS, MAX_SPOILED = 60, 8
 SMALLEST_ALPHA = 1e-11  # of the largest useful one; correlations under it are rounding
+FREE_PRICE = 1e-8  # of the row's lowest weight above zero
 OUT_OF_SPAN = 1e-4 / SMALLEST_ALPHA  # a residual that correlates 1e-4 as much as its signal does
 
 
@@ -30,6 +31,7 @@ class _Search(NamedTuple):
     last_alpha: Tensor
     last_norm: Tensor
     bound: Tensor
+    lowest: Tensor  # the alpha at which every threshold is under the floor
     spoiled: Tensor  # rounds in which only the rounding of the code kept it from passing
 
 
@@ -49,7 +51,7 @@ def _next_alpha(search: _Search, norm: Tensor, aim: Tensor) -> _Search:
 
 def solve_constrained(
     solver: Solver,
-    epsilon: float,
+    epsilon: float | Tensor,
     problem: Problem,
     batch: Batch,
     stopping: Stopping,
@@ -58,23 +60,27 @@ def solve_constrained(
     """Codes of the type `dtype`, and their gaps; infinite where no code meets the constraint."""
     batch, tol = batch.on(problem.device), stopping.tol
     slack = max(1e-9, tol / 100)  # a smaller radius is reached by the method of multipliers
-    # With epsilon = 0, a residual under this share of the signal's norm counts as zero.
-    zero = 0.0 if epsilon else max(slack, 8 * torch.finfo(dtype).eps)
-    scales = row_norms(batch.signals)[:, None]
-    codes = batch.signals.new_zeros(len(scales), problem.atoms.n_atoms, dtype=dtype)
+    scales, penalty, norms = row_norms(batch.signals)[:, None], problem.penalty, problem.atoms.norms
+    bounds = (torch.as_tensor(epsilon, dtype=torch.float64).to(scales.device)).expand_as(scales)[
+        :, 0
+    ]
+    codes = batch.signals.new_zeros(len(scales), problem.operator.n_atoms, dtype=dtype)
+    # How much of a unit atom each unit of penalty buys; 0 for one that is free or barred.
+    yields = (norms / problem.thresholds()).nan_to_num(0, 0).expand_as(codes)
     reach = problem.largest_useful_alpha(batch.signals / scales)
-    gaps = scales.new_full((len(codes),), torch.inf).where(scales[:, 0] > epsilon, 0)
-    pending = ((scales[:, 0] > epsilon) & (reach > 0)).nonzero()[:, 0]
-    batch, reach, units = batch.select(pending), reach[pending], scales[pending]
+    if penalty.frees:  # what the free atoms leave may pull harder than the signal does
+        reach = yields.amax(-1).where(yields.any(-1), 1)
+    gaps = scales.new_full((len(codes),), torch.inf).where(scales[:, 0] > bounds, 0)
+    pending = ((scales[:, 0] > bounds) & (reach > 0)).nonzero()[:, 0]
+    problem, batch = problem.select(pending), batch.select(pending)
+    reach, units, yields = reach[pending], scales[pending], yields[pending]
     init = None if batch.init is None else batch.init / units
-    batch, radius = Batch(batch.signals / units, batch.mask, init), epsilon / units[:, 0]
+    batch, radius = Batch(batch.signals / units, batch.mask, init), bounds[pending] / units[:, 0]
     first = reach * radius.pow(2.2).clamp(min=1e-5)
     zeros = torch.zeros_like(reach)
-    # Each atom is judged as a unit one, so that a short or costly atom is not taken for rounding.
-    span = problem.with_penalty(weights=problem.atoms.norms)
-    floor = SMALLEST_ALPHA * span.largest_useful_alpha(batch.signals)
-    cheapest = float((problem.atoms.norms / problem.thresholds()).min())
-    search = _Search(radius, first, floor, zeros, reach, reach, zeros + 1, zeros, zeros)
+    floor = SMALLEST_ALPHA * _as_unit_atoms(problem).largest_useful_alpha(batch.signals)
+    lowest = floor * yields.where(yields > 0, reach[:, None]).amin(-1)
+    search = _Search(radius, first, floor, zeros, reach, reach, zeros + 1, zeros, lowest, zeros)
     shift = torch.zeros_like(batch.signals)
 
     for attempt in range(MAX_ROUNDS):
@@ -94,21 +100,28 @@ def solve_constrained(
         residuals = problem.residuals(batch.signals, found, batch.mask)
         norm, dual = residuals.norm(dim=-1), residuals + shift
         value = (batch.signals * dual).sum(-1) - search.epsilon * dual.norm(dim=-1)
-        bound = search.bound.fmax((value / problem.largest_useful_alpha(dual)).nan_to_num(0, 0, 0))
-        equality, pull = search.epsilon <= slack, span.largest_useful_alpha(residuals)
+        bound = search.bound.fmax(
+            (value / _priced(problem).largest_useful_alpha(dual)).nan_to_num(0, 0, 0)
+        )
+        equality, exact = search.epsilon <= slack, search.epsilon == 0
+        pull = _as_unit_atoms(problem).largest_useful_alpha(residuals)
+        # With epsilon = 0, a residual under this share of the signal's norm counts as zero.
+        zero = exact.double() * max(slack, 8 * torch.finfo(dtype).eps)
         # Rounding takes a signal a little out of the atoms' span, as when both were centred.
-        outside = (not epsilon) & (norm <= tol) & (pull <= OUT_OF_SPAN * norm * search.floor)
+        outside = exact & (norm <= tol) & (pull <= OUT_OF_SPAN * norm * search.floor)
         allowed = search.epsilon.clamp(min=zero).maximum((norm + zero) * outside)
         feasible, size = norm <= allowed, _size(problem, found)
-        exact_gap = gap = (1 - bound / size).clamp(min=0).where(feasible, torch.nan)
+        exact_gap = gap = (
+            (1 - bound / size).where(size > 0, 0).clamp(min=0).where(feasible, torch.nan)
+        )
         returned, drift = (found * scales[pending]).to(dtype), torch.zeros_like(norm)
         if dtype is not torch.float64:
             rounded = returned / scales[pending]
             drift = problem.residuals(batch.signals, rounded, batch.mask).norm(dim=-1) - norm
-            gap = (1 - bound / _size(problem, rounded)).clamp(min=0)
+            gap = (1 - bound / _size(problem, rounded)).where(size > 0, 0).clamp(min=0)
             gap = gap.where(norm + drift <= allowed, torch.nan)
         # The lasso could not lower its residual however small alpha became.
-        lowest = cheapest * search.floor
+        lowest = search.lowest
         settled = (norm > (1 - 1e-6) * search.last_norm) & (search.alpha <= lowest)
         infeasible = ~feasible & settled & (pull <= 100 * search.floor)
         better = ~(gaps[pending] <= gap.nan_to_num(torch.inf)) | gaps[pending].isinf()
@@ -129,9 +142,26 @@ def solve_constrained(
         hopeless = infeasible | ~lasso_gaps.isfinite() | (spoiled >= MAX_SPOILED)
         keep = (~(gap <= tol) & ~hopeless).nonzero()[:, 0]
         batch, shift, pending = batch._replace(init=found).select(keep), shift[keep], pending[keep]
-        search = _Search(*(part[keep] for part in search))
+        problem, search = problem.select(keep), _Search(*(part[keep] for part in search))
     return Solved(codes, gaps)
 
 
 def _size(problem: Problem, codes: Tensor) -> Tensor:
-    return problem.penalty.weighted(codes.abs()).sum(-1)
+    return problem.penalty.cost(problem.thresholds(), codes)
+
+
+def _as_unit_atoms(problem: Problem) -> Problem:
+    """So that a short or costly atom is not taken for rounding."""
+    norms = problem.atoms.norms
+    if problem.penalty.bars:
+        norms = norms.where(problem.thresholds().isfinite(), torch.inf)
+    return problem.with_penalty(weights=norms, frees=False)
+
+
+def _priced(problem: Problem) -> Problem:
+    """For the bound, a free atom costs a little, since no computed correlation is exactly zero."""
+    if not problem.penalty.frees:
+        return problem
+    weights = problem.thresholds()
+    least = weights.where(weights > 0, torch.inf).amin(-1, keepdim=True)
+    return problem.with_penalty(weights=weights.where(weights > 0, FREE_PRICE * least), frees=False)

@@ -21,7 +21,7 @@ def solve_rows(
     dtype: torch.dtype,
     stopping: Stopping,
     solver: Solver = teach,
-    epsilon: float | None = None,
+    epsilon: float | Tensor | None = None,
     sparse: bool = False,
     progress: bool = False,
 ) -> tuple[Tensor, np.ndarray]:
@@ -31,6 +31,7 @@ def solve_rows(
         size, job = n_rows * n_atoms * dtype.itemsize, f"coding {n_rows:,} rows"
         require_room(size, job, "pass sparse=True, or fewer rows", home)
         plain = dtype.itemsize >= 4 and epsilon is None and not progress
+        plain = plain and not problem.penalty.by_entry and problem.penalty.sum_to is None
         if plain and home == problem.device == CPU:
             solved = solver(problem, batch, stopping, dtype)  # it chunks by itself, with no copy
             return solved.codes, solved.gaps.numpy()
@@ -38,7 +39,8 @@ def solve_rows(
 
     def solve_slab(rows: slice) -> Tensor:
         part = problem.select(rows), batch.select(rows), stopping, dtype
-        found = solver(*part) if epsilon is None else solve_constrained(solver, epsilon, *part)
+        bounds = epsilon[rows] if isinstance(epsilon, Tensor) else epsilon
+        found = solver(*part) if bounds is None else solve_constrained(solver, bounds, *part)
         gaps[rows] = found.gaps.cpu().numpy()
         return found.codes
 

@@ -14,7 +14,7 @@ def rounded_gaps(
 ) -> tuple[Tensor, Tensor]:
     """The gaps of rounded codes: by their own residuals, and by the better of two dual points."""
     own = certify(problem, batch.signals, rounded, batch.mask)
-    borrowed = 1 - exact.objective * (1 - exact.gap) / own.objective
+    borrowed = (own.objective - exact.objective + exact.gap * exact.unit) / own.unit
     return own.gap, torch.fmin(own.gap, borrowed.abs())
 
 

@@ -11,6 +11,7 @@ from lista.problem.problem import Problem
 from lista.solvers.admm import admm
 from lista.solvers.batch import Solver, Stopping
 from lista.solvers.fista import fista
+from lista.solvers.fixed_sum import solve_with_sum
 from lista.solvers.ista import ista
 from lista.solvers.iteration import iterate
 from lista.solvers.teacher import teach
@@ -35,7 +36,10 @@ def solver_for(problem: Problem, method: str) -> Solver:
     solve, needs = METHODS[checks.choice(method, "method", METHODS)]
     if not isinstance(problem.operator, needs):
         raise InputError(f'method="{method}" needs a {needs.__name__}; "fista" takes any operator')
-    return solve
+    penalty = problem.penalty
+    if (penalty.frees or penalty.sum_to) and not isinstance(problem.operator, Dictionary):
+        raise InputError("sum_to, and an alpha or a weight of 0, need a Dictionary")
+    return solve if penalty.sum_to is None else partial(solve_with_sum, solve)
 
 
 def default_stopping(problem: Problem, method: str = "cd", tol: float = DEFAULT_TOL) -> Stopping:

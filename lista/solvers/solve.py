@@ -1,7 +1,7 @@
 """`lista.solve`: check the input, and report what is uncertified."""
 
 import warnings
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -9,31 +9,39 @@ from torch import Tensor
 
 from lista._core import checks
 from lista._core.conversion import ArrayLike, Rows, float_type
-from lista._core.devices import CPU, Device, device_of
+from lista._core.devices import Device, ignores_default_device
 from lista._core.errors import ConvergenceWarning, InputError, ZeroCodesWarning
 from lista.problem import zero_codes
 from lista.problem.operator import Operator
 from lista.problem.penalty import Penalty
-from lista.problem.problem import Problem, device_for
+from lista.problem.problem import Problem, count_atoms, device_for
 from lista.solvers.batch import Batch, Stopping
 from lista.solvers.driver import solve_rows
+from lista.solvers.gradients import Inputs, with_gradients
+from lista.solvers.intake import as_batch, like_signals
 from lista.solvers.methods import DEFAULT_TOL, default_stopping, solver_for
 from lista.solvers.solution import Solution
 from lista.solvers.start import with_thin_start
+from lista.solvers.teacher import teach
+
+FEW_ATOMS = 8
 
 
+@ignores_default_device
 def solve(
     x: ArrayLike,
     dictionary: ArrayLike | Operator,
-    alpha: float | None = None,
+    alpha: ArrayLike | None = None,
     *,
-    epsilon: float | None = None,
+    epsilon: ArrayLike | None = None,
     method: str = "cd",
     tol: float = DEFAULT_TOL,
     max_iter: int | None = None,
     positive: bool = False,
     weights: ArrayLike | None = None,
     l2: float = 0.0,
+    sum_to: float | None = None,
+    exclude: ArrayLike | None = None,
     mask: ArrayLike | None = None,
     init: ArrayLike | None = None,
     sparse: bool = False,
@@ -48,12 +56,17 @@ def solve(
     Args:
         x: Signals, (..., n_features). Results have its device and float type.
         dictionary: Atoms of any norm, (n_atoms, n_features), or a `Dictionary` of them.
+        alpha, epsilon: A number, or one for each row, (...). With `positive` or `sum_to`, alpha
+            may be 0: that is non-negative least squares, or least squares on the simplex.
         method: "cd" (the teacher, and by far the fastest), "ista", "fista" or "admm".
         tol: A row stops when its duality gap is at most this share of its objective.
         max_iter: The most steps for a row: iterations, coordinate updates and pivots.
         positive: Allow no negative codes.
-        weights: A positive factor on each atom's penalty, (n_atoms,).
+        weights: Factors on the penalty, to broadcast against the codes: 0 frees an atom, and
+            infinity bars it.
         l2: The elastic-net term.
+        sum_to: What each row's code must add up to.
+        exclude: The number of an atom that each row may not use, (...), or of several, (..., k).
         mask: True where `x` is observed; the rest may be NaN. Broadcasts against `x`.
         init: Codes to start from, (..., n_atoms).
         sparse: Return the codes as a CSR matrix, never holding them all dense.
@@ -62,7 +75,8 @@ def solve(
 
     Returns:
         The codes, (..., n_atoms), and each row's gap. Rows that miss `tol` are flagged in
-        `converged`, and one `ConvergenceWarning` counts them.
+        `converged`, and one `ConvergenceWarning` counts them. Dense codes have gradients for
+        `x`, the atoms, `alpha`, `epsilon` and `weights`.
 
     >>> lista.solve([[3.0, 0.5]], [[1, 0], [0, 1]], alpha=1).codes.tolist()
     [[2.0, 0.0]]
@@ -70,14 +84,23 @@ def solve(
     signals = checks.as_real(x, "x")
     if (alpha is None) == (epsilon is None):
         raise InputError("pass either alpha (the lasso) or epsilon (a bound on the residual)")
+    bounds, level = None, 1.0 if alpha is None else alpha
     if epsilon is not None:
-        epsilon = checks.number(epsilon, "epsilon", zero=True)
-        if l2:
-            raise InputError("l2 goes with alpha, not with epsilon")
-    penalty = Penalty.create(1.0 if alpha is None else alpha, positive, weights, l2)
+        if l2 or sum_to is not None:
+            raise InputError(f"{'l2' if l2 else 'sum_to'} goes with alpha, not with epsilon")
+        bounds = checks.for_each_row(epsilon, "epsilon", signals.shape[:-1])
+    if type(level) is float and level and weights is None and exclude is None and sum_to is None:
+        penalty = Penalty.create(level, positive, None, l2)
+    else:
+        shape = *signals.shape[:-1], count_atoms(dictionary)
+        penalty = Penalty.create(1.0, positive, None, l2)
+        penalty = penalty.for_rows(shape, level, weights, exclude, sum_to)
     problem = Problem.create(dictionary, penalty, device_for(signals, dictionary, device))
-    options = method, max_iter, mask, epsilon, sparse, progress
-    return solve_problem(problem, signals, tol, init, *options)
+    options = method, max_iter, mask, bounds, sparse, progress
+    solution = solve_problem(problem, signals, tol, init, *options)
+    if (given := Inputs(x, dictionary, alpha, weights, epsilon)).want_gradients():
+        return replace(solution, codes=with_gradients(solution.codes, problem, given, mask))
+    return solution
 
 
 def solve_problem(
@@ -88,7 +111,7 @@ def solve_problem(
     method: str = "cd",
     max_iter: int | None = None,
     mask: ArrayLike | None = None,
-    epsilon: float | None = None,
+    epsilon: float | Tensor | None = None,
     sparse: bool = False,
     progress: bool = False,
 ) -> Solution:
@@ -98,27 +121,33 @@ def solve_problem(
         stopping = default_stopping(problem, method, tol)
     else:
         stopping = Stopping(tol, min(checks.count(max_iter, "max_iter"), 2**31 - 1))
-    batch, leading = _check_batch(problem, signals, mask, init), signals.shape[:-1]
-    if sparse and len(leading) != 1:
-        raise InputError("sparse=True needs x of the shape (n_samples, n_features)")
+    batch = as_batch(problem, signals, mask, init, sparse)
+    # On a few atoms a solve costs less than the search for NaN, which leaves its row uncertified.
+    quick = solver is teach and epsilon is None and problem.device.type == "cpu"
+    if not (quick := quick and problem.operator.n_atoms <= FEW_ATOMS):
+        checks.require_finite(batch.signals, "x", batch.mask)
     if init is not None and method == "cd":
         batch = with_thin_start(problem, batch)
-    home, dtype = device_of(signals), float_type(signals)
+    dtype = float_type(signals)
     codes, gaps = solve_rows(problem, batch, dtype, stopping, solver, epsilon, sparse, progress)
     converged = gaps <= tol
     if not converged.all():
-        warnings.warn(uncertified_message(gaps, tol), ConvergenceWarning, stacklevel=3)
+        if quick:
+            checks.require_finite(batch.signals, "x", batch.mask)
+        warnings.warn(uncertified_message(gaps, tol), ConvergenceWarning, stacklevel=4)
     elif epsilon is None and not gaps.any() and not (codes.values() if sparse else codes).any():
-        alpha, rows = problem.penalty.alpha, (batch.signals, problem.device, batch.mask)
-        useful = zero_codes.useful_alpha(alpha, problem.largest_useful_alpha, *rows)
-        if 0 < useful <= alpha:
-            warnings.warn(zero_codes.too_large(alpha, useful), ZeroCodesWarning, stacklevel=3)
-    if len(leading) != 1:
-        codes = codes.reshape(*leading, codes.shape[-1])
-        gaps, converged = gaps.reshape(leading), converged.reshape(leading)
+        _warn_if_alpha_is_the_cause(problem, batch)
     gap = torch.from_numpy(gaps.astype(np.float32 if dtype is torch.float32 else np.float64))
-    results = codes, gap if gap.dtype is dtype else gap.to(dtype), torch.from_numpy(converged)
-    return Solution(*(results if home is CPU else (part.to(home) for part in results)))
+    gap = gap if gap.dtype is dtype else gap.to(dtype)
+    return Solution(*like_signals(signals, codes, gap, torch.from_numpy(converged)))
+
+
+def _warn_if_alpha_is_the_cause(problem: Problem, batch: Batch) -> None:
+    if (penalty := problem.penalty).row_factors is None and not penalty.by_entry:
+        rows = batch.signals, problem.device, batch.mask
+        useful = zero_codes.useful_alpha(penalty.alpha, problem.largest_useful_alpha, *rows)
+        if 0 < useful <= penalty.alpha:
+            warnings.warn(zero_codes.too_large(penalty.alpha, useful), ZeroCodesWarning, 5)
 
 
 def uncertified_message(gaps: np.ndarray, tol: float) -> str:
@@ -127,30 +156,5 @@ def uncertified_message(gaps: np.ndarray, tol: float) -> str:
     if (known := gaps[missed & np.isfinite(gaps)]).size:
         message += f" (the worst is {known.max():.2g})"
     if infeasible.any():
-        message += f"; {infeasible.sum()} are infeasible: no code brings them within epsilon"
+        message += f"; {infeasible.sum()} are infeasible: no code meets their epsilon or sum_to"
     return message + ". They are False in Solution.converged."
-
-
-def _check_batch(problem: Problem, signals: Any, mask: Any, init: Any) -> Batch:
-    shape, atoms = tuple(signals.shape), problem.operator
-    if 0 in shape:
-        raise InputError(f"x is empty: its shape is {shape}")
-    checks.require_features(signals, atoms.n_features)
-    if mask is not None:
-        mask = checks.as_real(mask, "mask")
-        if mask.dtype not in (bool, torch.bool):
-            if not ((mask == 0) | (mask == 1)).all():
-                raise InputError("mask must hold only True (observed) and False, or 1 and 0")
-            mask = mask != 0
-        try:
-            mask = mask.expand(shape) if isinstance(mask, Tensor) else np.broadcast_to(mask, shape)
-        except (ValueError, RuntimeError):
-            raise InputError(f"mask has the shape {tuple(mask.shape)}, but x has {shape}") from None
-        mask = mask.reshape(-1, atoms.n_features)
-    if init is not None:
-        init = checks.as_real(init, "init")
-        if tuple(init.shape) != (expected := (*shape[:-1], atoms.n_atoms)):
-            raise InputError(f"init must have the shape {expected}, not {tuple(init.shape)}")
-        checks.require_finite(init := init.reshape(-1, atoms.n_atoms), "init")
-    checks.require_finite(signals := signals.reshape(-1, atoms.n_features), "x", mask)
-    return Batch(signals, mask, init)

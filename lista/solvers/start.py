@@ -12,9 +12,9 @@ from lista.solvers.batch import Batch
 CLOSE = 0.1  # a relative gap under which a start's support is worth keeping, however large
 
 
-def with_thin_start(problem: Problem, batch: Batch) -> Batch:
+def with_thin_start(whole: Problem, batch: Batch) -> Batch:
     """Without the elastic-net term, some optimal code has no more atoms than there are features."""
-    atoms, start = problem.atoms, batch.init
+    atoms, start = whole.atoms, batch.init
     assert start is not None
     if atoms.n_atoms <= atoms.n_features:
         return batch
@@ -23,7 +23,7 @@ def with_thin_start(problem: Problem, batch: Batch) -> Batch:
             continue
         if start is batch.init:
             start = to_tensor(checks.as_real(start, "init")).clone()
-        part = batch.select(rows).on(atoms.device)
+        problem, part = whole.select(rows), batch.select(rows).on(atoms.device)
         codes = part.first_codes(problem)
         sizes = codes.abs() * atoms.norms
         keep = torch.zeros_like(codes, dtype=torch.bool)

@@ -1,6 +1,7 @@
 """The teacher: a compiled kernel where there is one, and otherwise its torch form."""
 
 import torch
+from torch import Tensor
 
 from lista.kernels import backend
 from lista.problem.certificate import certify
@@ -11,14 +12,26 @@ from lista.solvers.teacher_torch import teach_in_torch
 
 
 def teach(problem: Problem, batch: Batch, stopping: Stopping, dtype: torch.dtype) -> Solved:
-    alpha, positive, weights, _, factors = problem.penalty
-    alphas = alpha if factors is None else alpha * factors[:, 0]
-    lasso = alphas, weights, positive
-    found = backend.attempt("teach", problem.atoms, batch, *lasso, stopping, dtype is torch.float32)
-    if found is None:
+    if (solved := teach_compiled(problem, batch, stopping, dtype)) is None:
         return teach_in_torch(problem, batch, stopping, dtype)
-    if (solved := Solved(*found)).codes.dtype is dtype:
+    if solved.codes.dtype is dtype:
         return solved
     batch, rounded = batch.on(problem.device), solved.codes.to(dtype)
     exact = certify(problem, batch.signals, solved.codes, batch.mask)
     return Solved(rounded, rounded_gaps(problem, batch, rounded, exact)[1])
+
+
+def teach_compiled(
+    problem: Problem, batch: Batch, stopping: Stopping, dtype: torch.dtype, lifted: bool = False
+) -> Solved | None:
+    """In float32 or float64; None without a kernel. `lifted` is explained in `fixed_sum`."""
+    penalty = problem.penalty
+    alphas: float | Tensor = penalty.alpha
+    weights = penalty.weights
+    if penalty.row_factors is not None and penalty.frees:  # a kernel's alpha is never zero
+        alphas, weights = 1.0, problem.thresholds().expand(-1, problem.operator.n_atoms)
+    elif penalty.row_factors is not None:
+        alphas = penalty.alpha * penalty.row_factors[:, 0]
+    options = alphas, weights, penalty.positive, stopping, dtype is torch.float32
+    found = backend.attempt("teach_lifted" if lifted else "teach", problem.atoms, batch, *options)
+    return found and Solved(*found)

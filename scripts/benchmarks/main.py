@@ -31,6 +31,7 @@ class Benchmark:
     berkeley  the BSDS500 image folder, with train/ and val/
     yale      the CroppedYale folder
     mnist     torchvision's root for MNIST
+    jasper    the Jasper Ridge folder
     page      a Markdown page whose marked tables are rewritten; by default a new one in outputs/
     device    auto, cpu or cuda
     """
@@ -40,6 +41,7 @@ class Benchmark:
     berkeley: str | None = None
     yale: str | None = None
     mnist: str | None = None
+    jasper: str | None = None
     page: str | None = None
     device: str = "auto"
 
@@ -58,7 +60,7 @@ def main(words: list[str]) -> None:
 def run(settings: Benchmark) -> None:
     profile = PROFILES[checks.choice(settings.profile, "profile", PROFILES)]
     names = [checks.choice(name, "only", SECTIONS) for name in settings.only or profile]
-    paths = {name: getattr(settings, name) for name in ("berkeley", "yale", "mnist")}
+    paths = {name: getattr(settings, name) for name in ("berkeley", "yale", "mnist", "jasper")}
     paths = {name: path and existing(path, name).resolve() for name, path in paths.items()}
     device, page = resolve_device(settings.device), _page(settings)
     setting = Setting(**paths, device=device, quick=settings.profile == "quick")

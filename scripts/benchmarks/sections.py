@@ -18,12 +18,16 @@ from scripts.benchmarks.device_teacher import device_teacher
 from scripts.benchmarks.dictionary import dictionary
 from scripts.benchmarks.encoders import encoders
 from scripts.benchmarks.fast_path import fast_path
+from scripts.benchmarks.gradients import gradients
 from scripts.benchmarks.interfaces import interfaces
+from scripts.benchmarks.large import large_dictionaries
 from scripts.benchmarks.mnist_codes import mnist_codes
+from scripts.benchmarks.pursuit import pursuit
 from scripts.benchmarks.reading import reading
 from scripts.benchmarks.recovery import recovery
 from scripts.benchmarks.robust import robust
 from scripts.benchmarks.tables import Table
+from scripts.benchmarks.unmixing import unmixing
 from scripts.benchmarks.workloads import Setting
 
 
@@ -49,6 +53,10 @@ SECTIONS: dict[str, Callable[[Setting], Iterator[Any]]] = {
     "shapes": teacher.shapes,
     "options": teacher.options,
     "device_teacher": device_teacher,
+    "unmixing": unmixing,
+    "omp": pursuit,
+    "large_dictionaries": large_dictionaries,
+    "gradients": gradients,
     "dictionary": dictionary,
     "encoders": encoders,
     "fast_path": fast_path,

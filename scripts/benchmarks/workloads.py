@@ -31,6 +31,7 @@ class Setting(NamedTuple):
     mnist: Path | None
     device: torch.device
     quick: bool = False  # leave out the slowest peers and cases
+    jasper: Path | None = None
 
     def need(self, name: str) -> Path:
         if (path := getattr(self, name)) is None:

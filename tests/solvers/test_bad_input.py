@@ -37,7 +37,7 @@ def test_bad_input_is_named(call, change, message):
         ({"dictionary": WITH_NAN}, "dictionary holds NaN"),
         ({"epsilon": 0.1}, "either alpha"),
         ({"method": "lars"}, "cd, ista, fista, admm"),
-        ({"weights": np.zeros(50)}, "weights must all be"),
+        ({"weights": -np.ones(50)}, "weights must all be"),
         ({"mask": np.ones((3, 3), bool)}, "mask has the shape"),
         ({"init": X}, "init must have the shape"),
         ({"max_iter": 0}, "max_iter"),

@@ -85,18 +85,6 @@ def _advance(sub: Subproblem, length: int, limit: float) -> tuple[int, float]:
 
 
 @routine
-def _release(sub: Subproblem, count: int, length: int, atom: int) -> float:
-    """Take an atom out of the basis and of `direction`; return the curvature that this adds."""
-    inv.column(sub.inverse, count, length, atom, sub.spare)
-    weight, share = 1 / sub.spare[atom], sub.direction[atom]
-    inv.append(sub.inverse, count, length, sub.spare, -weight)
-    for i in range(0, length, LANES64):
-        store(sub.direction, i, fma(load(sub.spare, i), -share * weight, load(sub.direction, i)))
-    sub.inverse.signs[atom] = sub.direction[atom] = 0.0
-    return share * share * weight
-
-
-@routine
 def aim(sub: Subproblem, count: int, length: int) -> None:
     """direction = H @ spare."""
     inv.apply(sub.inverse, count, length, sub.spare, sub.direction)
@@ -182,7 +170,7 @@ def pivot(
                     blocker, step = _advance(sub, length, remaining)
                     if blocker < 0:
                         break
-                    _release(sub, count, length, blocker)
+                    inv.release(sub.inverse, count, length, blocker, sub.direction, sub.spare)
                     codes[blocker], remaining, count = 0.0, remaining - step, count + 1
             elif entering:
                 break
@@ -212,7 +200,7 @@ def pivot(
                 inverse.signs[atom], count = sign, count + 1
                 break
             excess -= step * curvature
-            curvature += _release(sub, count, length, blocker)
+            curvature += inv.release(sub.inverse, count, length, blocker, sub.direction, sub.spare)
             codes[blocker], count = 0.0, count + 1
     return count, length
 
@@ -231,7 +219,7 @@ def round_to_single(sub: Subproblem, count: int, length: int, units: Array, scal
             break
         unit = scale * units[sub.atoms[atom]]
         error = np.float32(sub.codes[atom] * unit) / unit - sub.codes[atom]
-        _release(sub, count, length, atom)
+        inv.release(sub.inverse, count, length, atom, sub.direction, sub.spare)
         count += 1
         for i in range(0, length, LANES64):
             moved = fma(load(sub.spare, i), error / sub.spare[atom], load(sub.codes, i))

@@ -102,6 +102,20 @@ def admit(inverse: Inverse, count: int, length: int, atom: int, fit: Array, pivo
     append(inverse, count, length, fit, 1 / pivot)
 
 
+@routine
+def release(
+    inverse: Inverse, count: int, length: int, atom: int, fit: Array, spare: Array
+) -> float:
+    """Take an atom out of the set, and out of another's `fit`; return what that leaves unfitted."""
+    column(inverse, count, length, atom, spare)
+    weight, share = 1 / spare[atom], fit[atom]
+    append(inverse, count, length, spare, -weight)
+    for i in range(0, length, LANES64):
+        store(fit, i, fma(load(spare, i), -share * weight, load(fit, i)))
+    inverse.signs[atom] = fit[atom] = 0.0
+    return share * share * weight
+
+
 @inlined
 def _add_row(terms: Array, target: int, source: int, factor: float, start: int, end: int) -> None:
     for j in range(start, end, LANES64):
@@ -116,12 +130,12 @@ def _eliminate(terms: Array, length: int, first: int, rows: int) -> None:
         (np.int64(0), np.int64(0), first),
         (length, first - first % LANES64, length),
     ):
-        for column in range(start, end, width):
+        for left in range(start, end, width):
             vectors, top = (
-                (min(width, end - column) + LANES64 - 1) // LANES64,
-                0 if offset else column,
+                (min(width, end - left) + LANES64 - 1) // LANES64,
+                0 if offset else left,
             )
-            place = column, top, first - top, vectors, offset + top, column
+            place = left, top, first - top, vectors, offset + top, left
             strip(terms[offset + first :], factors, terms, rows, place, np.bool_(True))
 
 

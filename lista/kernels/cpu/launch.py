@@ -1,16 +1,21 @@
 """Run the CPU teacher on all threads."""
 
+import functools
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from lista._core.conversion import Rows, to_numpy
+from lista.kernels.cpu import few_atoms
+from lista.kernels.cpu.arrays import Array
 from lista.kernels.cpu.layout import (
     NO_DOUBLES,
     NO_MASK,
     NO_SINGLES,
     NO_SPECTRUM,
     atom_arrays,
+    rows_in_a_chunk,
     spectrum_arrays,
 )
 from lista.kernels.cpu.teacher import teach_rows
@@ -18,30 +23,59 @@ from lista.kernels.cpu.threads import run_chunks
 from lista.kernels.unit_atoms import UnitAtoms
 
 BLOCK_ROWS = 48  # stay in cache; three times as many share each pass over a large dictionary
-CHUNK_ENTRIES = 2**17  # of the signals that one call of the kernel takes
-BRIEF_PRODUCTS = 2**21  # rows * atoms * rank under which no call can keep Ctrl-C waiting
 
 _NO_RADII = np.empty(0)
 
 
+Lines = tuple[Rows, Rows | None, Rows | None, Rows | None]  # signals, mask, first codes, radii
+Found = tuple[Tensor, Tensor, Tensor | None]
+
+
 def teach(
     atoms: UnitAtoms,
-    batch: tuple[Rows, Rows | None, Rows | None, Rows | None],
+    batch: Lines,
     alphas: float | Tensor,
     weights: Tensor | None,
     positive: bool,
     stopping: tuple[float, int],
     single: bool,
     lifted: bool = False,
-) -> tuple[Tensor, Tensor, Tensor | None]:
+) -> Found:
     """Codes, in float32 if `single`, and each row's relative gap and the alpha for its radius."""
+    (signals, mask, _, radii), n_atoms = batch, atoms.n_atoms
+    levels = to_numpy(alphas, np.float64) if isinstance(alphas, Tensor) else np.array([alphas])
+    factors = NO_DOUBLES if weights is None else to_numpy(weights.reshape(-1, n_atoms), np.float64)
+    options = positive, stopping, single, lifted
+    plain = mask is None and radii is None and not lifted and len(factors) <= 1
+    if not (plain and few_atoms.suits(atoms, positive) and stopping[1] > n_atoms):
+        return _run(atoms, batch, levels, factors, *options)
+    prices = factors[0] if len(factors) else np.ones(n_atoms)
+    codes, gaps = few_atoms.solve(atoms, signals, levels, prices, positive, single)
+    if len(rows := np.flatnonzero(~(gaps <= stopping[0]))):
+        levels = levels[rows] if len(levels) > 1 else levels
+        redone = _run(atoms, (signals[rows], None, None, None), levels, factors, *options)
+        codes[rows], gaps[rows] = redone[0].numpy(), redone[1].numpy()
+    return torch.from_numpy(codes), torch.from_numpy(gaps), None
+
+
+teach_lifted = functools.partial(teach, lifted=True)
+
+
+def _run(
+    atoms: UnitAtoms,
+    batch: Lines,
+    levels: Array,
+    factors: Array,
+    positive: bool,
+    stopping: tuple[float, int],
+    single: bool,
+    lifted: bool,
+) -> Found:
     signals, mask, init, radii = batch
     n_rows, n_atoms, arrays = len(signals), atoms.n_atoms, atom_arrays(atoms)
     descends = len(arrays[-1]) > 0 and not atoms.stays_sparse(positive)
     guesses = atoms.split_from(positive), descends
     settings = 0.0 if positive else -np.inf, *stopping, *guesses, lifted, single
-    levels = to_numpy(alphas, np.float64) if isinstance(alphas, Tensor) else np.array([alphas])
-    factors = NO_DOUBLES if weights is None else to_numpy(weights.reshape(-1, n_atoms), np.float64)
     codes = np.zeros((n_rows, n_atoms), np.float32 if single else np.float64)
     results, interrupted, lacks_spectrum = np.empty((n_rows, 2)), np.zeros(1, bool), False
     height = BLOCK_ROWS * (1 if atoms.has_gram else 3)
@@ -66,10 +100,7 @@ def teach(
         ):
             lacks_spectrum = True
 
-    size, share = n_atoms * atoms.n_features, -(-n_rows // torch.get_num_threads())
-    chunk = min(CHUNK_ENTRIES // atoms.n_features, share // 4, 4096)
-    chunk = min(height * max(1, chunk // height), max(share, 2**17 // size))
-    brief = atoms.rank <= 128 and size <= 2**17 or chunk * n_atoms * atoms.rank <= BRIEF_PRODUCTS
+    chunk, brief = rows_in_a_chunk(atoms, n_rows, height)
     while True:
         spectrum, lacks_spectrum = atoms.layouts.get("cpu_spectrum", NO_SPECTRUM), False
         run_chunks(work, n_rows, chunk, None if brief else lambda: interrupted.fill(True))

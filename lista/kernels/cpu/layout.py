@@ -1,12 +1,16 @@
-"""Lay a dictionary out for the CPU kernels, once."""
+"""Lay a dictionary out for the CPU kernels, once, and share its rows among their calls."""
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from lista.kernels import warm_start
 from lista.kernels.cpu.arrays import Array, pad
 from lista.kernels.cpu.matmul import pack, pack_roughly
 from lista.kernels.unit_atoms import UnitAtoms
+
+CHUNK_ENTRIES = 2**17  # of the signals that one call of a kernel takes
+BRIEF_PRODUCTS = 2**21  # rows * atoms * rank under which no call can keep Ctrl-C waiting
 
 NO_DOUBLES, NO_SINGLES = np.empty((0, 0)), np.empty((0, 0), np.float32)
 NO_MASK = np.empty((0, 0), bool)
@@ -43,3 +47,12 @@ def spectrum_arrays(atoms: UnitAtoms) -> tuple[Array, ...]:
     basis, factor = pad(basis, np.float32), pad(factor, np.float32)
     panels = pack(basis, np.float32), pack(basis.T, np.float32)
     return *panels, pack_roughly(factor), pack_roughly(factor.T), pad(eigenvalues, np.float32, 1)
+
+
+def rows_in_a_chunk(atoms: UnitAtoms, n_rows: int, height: int) -> tuple[int, bool]:
+    """A number of blocks of `height` rows, and whether a call on so many is sure to be brief."""
+    size, share = atoms.n_atoms * atoms.n_features, -(-n_rows // torch.get_num_threads())
+    chunk = min(CHUNK_ENTRIES // atoms.n_features, share // 4, 4096)
+    chunk = min(height * max(1, chunk // height), max(share, 2**17 // size))
+    small = atoms.rank <= 128 and size <= 2**17
+    return chunk, small or chunk * atoms.n_atoms * atoms.rank <= BRIEF_PRODUCTS

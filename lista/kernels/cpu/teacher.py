@@ -38,7 +38,9 @@ def _begin(
         facts.difficulty = scores.score(atoms, settings.floor, block, row, first, row, facts.level)
         facts.steps, facts.patience, facts.lowest = settings.max_steps, PATIENCE, np.inf
         facts.gap, facts.retuned, facts.borrows = 0.0, False, facts.free or settings.lifted
-        if facts.norm == 0 or (facts.difficulty <= 1 and not facts.borrows):
+        if not facts.norm < np.inf:
+            facts.gap = np.nan
+        if not 0 < facts.norm < np.inf or (facts.difficulty <= 1 and not facts.borrows):
             continue
         place, n_pending = n_pending, n_pending + 1
         if len(init):

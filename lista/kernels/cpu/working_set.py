@@ -86,6 +86,17 @@ def _compute_gram(atoms: AtomArrays, block: Block, row: int, sub: Subproblem, si
         sub.gram[i, i] += atoms.ridge[sub.atoms[i]]
 
 
+@inlined
+def fill_gram(
+    atoms: AtomArrays, block: Block, row: int, sub: Subproblem, size: int, count: int
+) -> None:
+    """The Gram matrix of `size` atoms, or at least its first `count` rows."""
+    for i in range(count if len(sub.source) else 0):
+        fetch_row(sub, size, i)
+    if not len(sub.source):
+        _compute_gram(atoms, block, row, sub, size)
+
+
 @routine
 def plan(atoms: AtomArrays, block: Block, rows: Array, guessed: bool) -> int:
     """Trim each support to what can be independent, and set and return the largest limit."""
@@ -109,10 +120,7 @@ def pose(atoms: AtomArrays, block: Block, row: int, sub: Subproblem, lifted: boo
     for i in range(count):
         sub.atoms[i] = block.support[row, i]
     size = _add_newcomers(block.scores[row], -REACH * level, sub.atoms, count, limit)
-    for i in range(count if len(sub.source) else 0):
-        fetch_row(sub, size, i)
-    if not len(sub.source):
-        _compute_gram(atoms, block, row, sub, size)
+    fill_gram(atoms, block, row, sub, size, count)
     for vector in sub.codes, sub.target, sub.lift, sub.inverse.signs:
         fill(vector, whole_vectors(size), 0.0)
     fill(sub.thresholds, whole_vectors(size), 1.0)

@@ -1,0 +1,88 @@
+"""The lasso with sum(z) = s, by a short series of lassos on lifted atoms.
+
+Every atom gets one more feature h, and the signal a number b there. On codes with the right sum,
+that adds the constant (b - h s)^2 / 2, so the lifted lasso's dual bound is one here too. The sum of
+its solution rises with b, in linear pieces, and a secant search finds the b at which it is s.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from lista.kernels.gap import LEAST_OBJECTIVE
+from lista.problem.dictionary import Dictionary
+from lista.problem.problem import Problem
+from lista.solvers.batch import Batch, Solved, Solver, Stopping
+from lista.solvers.teacher import teach, teach_compiled
+
+MAX_ROUNDS = 60
+
+
+def lift(problem: Problem) -> tuple[Problem, float]:
+    """The lifted lasso, and h."""
+    assert isinstance(problem.operator, Dictionary)
+    lifted = problem.operator.lifted
+    return Problem(lifted, problem.penalty._replace(sum_to=None)), float(lifted.matrix[0, -1])
+
+
+def solve_with_sum(
+    solver: Solver, problem: Problem, batch: Batch, stopping: Stopping, dtype: torch.dtype
+) -> Solved:
+    wanted = problem.penalty.sum_to
+    assert wanted is not None
+    (lifted, height), (signals, mask, init, _) = lift(problem), batch.on(problem.device)
+    mask = None if mask is None else pad(mask, (0, 1), value=True)
+    batch, solved = Batch(pad(signals, (0, 1), value=height * wanted), mask, init), None
+    if solver is teach and dtype.itemsize >= 4:  # the CPU teacher can move b as it pivots
+        solved = teach_compiled(lifted, batch, stopping, dtype, lifted=True)
+    if solved is None:
+        codes = signals.new_zeros(len(signals), problem.operator.n_atoms, dtype=dtype)
+        solved = Solved(codes, signals.new_full((len(signals),), torch.inf))
+    if len(pending := (~(solved.gaps <= stopping.tol)).nonzero()[:, 0]):
+        solved.gaps.nan_to_num_(torch.inf, torch.inf)
+        part = lifted.select(pending), batch.select(pending)
+        _search(solved, pending, solver, *part, stopping, wanted, height)
+    return solved
+
+
+def _search(
+    out: Solved,
+    pending: Tensor,
+    solver: Solver,
+    lifted: Problem,
+    batch: Batch[Tensor],
+    stopping: Stopping,
+    wanted: float,
+    height: float,
+) -> None:
+    """Improve the `pending` rows of `out`. Below, b is measured from h s."""
+    least = LEAST_OBJECTIVE * batch.signals.square().sum(-1) / 2 * lifted.penalty.frees
+    b, inner = torch.zeros_like(least), stopping._replace(tol=stopping.tol / 100)
+    low, high, last_b, last_missing = b - torch.inf, b + torch.inf, b, b
+    for _ in range(MAX_ROUNDS):
+        signals = batch.signals + pad(b[:, None], (batch.signals.shape[1] - 1, 0))
+        found, lasso_gaps, _ = solver(lifted, batch._replace(signals=signals), inner, torch.float64)
+        value, missing = lifted.objective(signals, found, batch.mask), wanted - found.sum(-1)
+        floor = LEAST_OBJECTIVE * signals.square().sum(-1) / 2 * lifted.penalty.frees
+        bound = (value - lasso_gaps * value.maximum(floor) - b.square() / 2).clamp(min=0)
+        # The largest entry makes up the sum.
+        codes = found.scatter_add(1, found.abs().argmax(1, keepdim=True), missing[:, None])
+        codes = codes.to(out.codes.dtype)
+        objective = lifted.objective(batch.signals, codes.double(), batch.mask)
+        gaps = (objective - bound).abs() / objective.maximum(least)
+        gaps = gaps.where(~(lifted.penalty.positive & (codes < 0).any(-1)), torch.nan)
+        better = gaps < out.gaps[pending]
+        out.codes[pending[better]], out.gaps[pending[better]] = codes[better], gaps[better]
+
+        missing = height * missing
+        low, high = b.where(missing > 0, low), b.where(missing < 0, high)
+        slope = ((last_missing - missing) / (b - last_b)).nan_to_num(1, 1, 1).clamp(max=1)
+        reach = 4 * (b.abs() + missing.abs())  # on a flat piece
+        guess = b + (missing / slope.clamp(min=1e-12)).clamp(-reach, reach)
+        guess = guess.where((guess > low) & (guess < high), (low + high) / 2)
+        stuck = (missing.abs() <= 1e-14 * height * wanted) | ~guess.isfinite()
+        if not len(keep := (~(gaps <= stopping.tol) & ~stuck).nonzero()[:, 0]):
+            return
+        lifted, batch = lifted.select(keep), batch._replace(init=found).select(keep)
+        state = guess, low, high, b, missing, least, pending
+        b, low, high, last_b, last_missing, least, pending = (part[keep] for part in state)
