@@ -62,6 +62,13 @@ def test_the_teacher_solves_large_problems(shape, options):
     check_lasso(*gaussian(*shape), 100, options.split())
 
 
+@pytest.mark.parametrize("options", ["", "mask", "init"])
+def test_the_teacher_solves_when_every_atom_is_used(options):
+    """At 48 atoms the support fills the first room for a working set to its edge."""
+    for n_atoms in around(48):
+        check_lasso(*gaussian(7, n_atoms, 97), 1e4, options.split())
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_the_teacher_solves_on_coherent_and_repeated_atoms(dtype):
     """These take many pivots, and float32 codes then need careful rounding."""
