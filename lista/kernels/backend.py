@@ -22,6 +22,7 @@ LIBRARIES = {"cpu": "numba", "cuda": "Triton"}
 KERNELS = {
     "cpu": {
         "matmul": "cpu.matmul",
+        "gram": "cpu.gram",
         "class_residuals": "cpu.classes",
         "run_program": "cpu.program",
         "teach": "cpu.launch",

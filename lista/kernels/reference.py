@@ -15,6 +15,10 @@ URGENCY = 8.0  # how much more an imbalance counts within the support than outsi
 matmul = torch.matmul
 
 
+def gram(rows: Tensor) -> Tensor:
+    return rows @ rows.T
+
+
 def shrink(values: Tensor, thresholds: Tensor, positive: bool = False) -> Tensor:
     """Soft thresholding, the proximal map of the l1 norm; one-sided if `positive`."""
     if positive:

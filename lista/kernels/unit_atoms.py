@@ -60,8 +60,7 @@ class UnitAtoms:
 
     @cached_property
     def gram(self) -> Tensor:
-        unit = self.unit
-        return matmul(unit, unit.T)
+        return backend.run("gram", self.unit)
 
     @cached_property
     def coupling(self) -> Tensor:
@@ -72,20 +71,26 @@ class UnitAtoms:
     def spectrum(self) -> Spectrum:
         unit = self.unit
         overcomplete = self.n_atoms > self.n_features
-        values, vectors = torch.linalg.eigh(matmul(unit.T, unit) if overcomplete else self.gram)
+        values, vectors = torch.linalg.eigh(
+            backend.run("gram", unit.T) if overcomplete else self.gram
+        )
         rank = max(1, int((values > 1e-12 * values[-1]).sum()))
         values, vectors = values[-rank:].clamp(min=1e-30), vectors[:, -rank:]
         if overcomplete:
             return Spectrum(vectors, matmul(unit, vectors), values)
         return Spectrum(matmul(unit.T, vectors) / values.sqrt(), vectors * values.sqrt(), values)
 
-    def stays_sparse(self, positive: bool) -> bool:
-        """Non-negative codes do on atoms that all point one way, as faces and spectra do."""
+    def points_one_way(self, positive: bool) -> bool:
+        """Whether codes are non-negative on atoms that are all alike, as faces and spectra are."""
         return positive and self.alignment > 0.5
 
     def suits_admm(self, positive: bool) -> bool:
-        return warm_start.suits(self.n_atoms, self.n_features) and not self.stays_sparse(positive)
+        """Among many such atoms, codes stay so sparse that pivots find them sooner."""
+        many = 4 * self.n_atoms > 5 * self.n_features
+        suits = warm_start.suits(self.n_atoms, self.n_features)
+        return suits and not (many and self.points_one_way(positive))
 
     def split_from(self, positive: bool) -> float:
         """The difficulty over which ADMM should make a row's guess."""
-        return warm_start.MIN_DIFFICULTY if self.suits_admm(positive) else math.inf
+        least = warm_start.MIN_DIFFICULTY * (1 if self.has_gram else warm_start.LARGE_FACTOR)
+        return least if self.suits_admm(positive) else math.inf

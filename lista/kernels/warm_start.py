@@ -10,6 +10,7 @@ from typing import Any
 TINY = 8
 DESCENT_STEPS = 256
 MIN_DIFFICULTY = 4.0
+LARGE_FACTOR = 4  # on that, where a dictionary is too large for a Gram matrix
 FREE_DIFFICULTY = 30.0  # about that of a row whose atoms are free
 MAX_ITERATIONS = 100
 MIN_BUDGET = 400  # under this max_iter, every row starts with coordinate descent
@@ -19,7 +20,8 @@ PATIENCE = 3  # rounds without a lower objective, after which only rounding is l
 
 def suits(n_atoms: int, n_features: int) -> bool:
     """Whether ADMM repays its eigendecomposition and its dense products."""
-    return TINY < min(n_atoms, n_features) <= 1536 and n_atoms <= 32 * n_features
+    fits = TINY < min(n_atoms, n_features) <= 1536 and n_atoms <= 32 * n_features
+    return fits and n_atoms * n_features > 1024
 
 
 def iterations(difficulty: Any) -> Any:

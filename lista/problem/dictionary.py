@@ -62,7 +62,7 @@ class Dictionary(Operator):
     @functools.cached_property
     def lifted(self) -> Self:
         """With one more feature, the same in every atom, that measures a code's sum."""
-        heights = row_norms(self.matrix).median()
+        heights = 1.5 * row_norms(self.matrix).median()  # lower ones take more rounds
         column = heights.where(heights > 0, 1).expand(self.n_atoms, 1)
         return self.unchecked(torch.cat([self.matrix, column], 1))
 

@@ -1,5 +1,6 @@
 """Padded, aligned arrays and the vector loops that several kernels share."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ def padded(length: int) -> int:
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
     """Zeros that start on a vector boundary: a load across cache lines costs double."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.zeros(size + VECTOR_BYTES, np.uint8)
     start = -raw.ctypes.data % VECTOR_BYTES
     return raw[start : start + size].view(dtype).reshape(shape)

@@ -8,6 +8,7 @@ from lista.kernels.cpu.arrays import Array, dot
 from lista.kernels.cpu.certificate import SUM_SLACK
 from lista.kernels.cpu.jit import inlined, routine
 from lista.kernels.cpu.rows import round_codes
+from lista.kernels.cpu.simd import LANES64, fma, load, store
 from lista.kernels.cpu.state import AtomArrays, Block, Settings
 
 GUESSED_PIVOT, SOLVED_PIVOT = 1e-8, 4e-16  # under these an atom depends on those before it
@@ -68,6 +69,7 @@ def finish(
     round_number: int,
     stop: Array,
 ) -> None:
+    last = atoms.panels.shape[1] - 1
     for row in rows:
         facts, start = block.facts[row], block.counts[row]
         if facts.steps <= start or stop[0]:
@@ -79,12 +81,13 @@ def finish(
         inverse.build(sub.inverse, sub.gram, sub.codes, start, smallest, stop)
         # The room for terms is set by `size` alone, so that other rows cannot affect this one.
         count, length, budget = start, start, min(facts.steps, 2 * size + 16)
+        before = block.signals[row, last]
         change, moved, facts.retuned = 1.0, False, False
         for attempt in range(8):
             limits = settings.floor, 0.0 if settings.lifted else settings.tol / 100, budget
             count, length = active_set.pivot(sub, size, count, length, *limits, stop)
             if settings.lifted:
-                signal = block.signals[row, : atoms.panels.shape[1]]
+                signal = block.signals[row, : last + 1]
                 if count >= budget or not _restore_sum(
                     sub, signal, facts.total, size, count, length
                 ):
@@ -102,6 +105,13 @@ def finish(
                 break
             change, moved, facts.lowest = change * ratio, True, np.inf
         facts.steps -= count
+        shift = (block.signals[row, last] - before) * atoms.unit[0, last] / atoms.units[0]
+        for j in range(0, len(atoms.units) if shift and len(atoms.gram) else 0, LANES64):
+            store(
+                block.targets,
+                (row, j),
+                fma(load(atoms.units, j), shift, load(block.targets, (row, j))),
+            )
 
         kept = 0
         for i in range(length):

@@ -73,7 +73,7 @@ def _run(
 ) -> Found:
     signals, mask, init, radii = batch
     n_rows, n_atoms, arrays = len(signals), atoms.n_atoms, atom_arrays(atoms)
-    descends = len(arrays[-1]) > 0 and not atoms.stays_sparse(positive)
+    descends = len(arrays[-1]) > 0 and not atoms.points_one_way(positive)
     guesses = atoms.split_from(positive), descends
     settings = 0.0 if positive else -np.inf, *stopping, *guesses, lifted, single
     codes = np.zeros((n_rows, n_atoms), np.float32 if single else np.float64)

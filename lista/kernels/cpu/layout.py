@@ -1,12 +1,17 @@
 """Lay a dictionary out for the CPU kernels, once, and share its rows among their calls."""
 
+import math
+
 import numpy as np
 import torch
-from torch import Tensor
 
 from lista.kernels import warm_start
-from lista.kernels.cpu.arrays import Array, pad
+from lista.kernels.cpu import simd
+from lista.kernels.cpu.arrays import Array, aligned_zeros, dot, pad, padded
+from lista.kernels.cpu.gram import padded_gram
+from lista.kernels.cpu.jit import kernel
 from lista.kernels.cpu.matmul import pack, pack_roughly
+from lista.kernels.cpu.simd import LANES64, load, store
 from lista.kernels.unit_atoms import UnitAtoms
 
 CHUNK_ENTRIES = 2**17  # of the signals that one call of a kernel takes
@@ -18,28 +23,47 @@ _NO_PANELS = pack(NO_SINGLES, np.float32), pack_roughly(NO_SINGLES)
 NO_SPECTRUM = *[_NO_PANELS[0]] * 2, *[_NO_PANELS[1]] * 2, np.empty(0, np.float32)
 
 
+@kernel
+def _normalise(matrix: Array, l2: float, unit: Array, units: Array, ridge: Array) -> None:
+    """As `UnitAtoms` defines them, in zeroed arrays; `units` gets 1 / norms."""
+    largest, root, width = 0.0, np.sqrt(l2), unit.shape[1]
+    for atom in range(len(matrix)):
+        row, top = unit[atom], simd.splat(unit, 1e-300)
+        for f in range(matrix.shape[1]):
+            row[f] = matrix[atom, f]
+        for f in range(0, width, LANES64):
+            top = simd.maximum(simd.absolute(load(row, f)), top)
+        scale = math.ldexp(1.0, math.frexp(simd.lane_max(top))[1] - 1)
+        for f in range(0, width, LANES64):
+            store(row, f, load(row, f) * (1 / scale))
+        norm = units[atom] = math.hypot(np.sqrt(dot(row, row, width)) * scale, root)
+        for f in range(0, width if norm else 0, LANES64):
+            store(row, f, load(row, f) / (norm / scale))
+        largest = max(largest, norm)
+    for atom in range(len(units)):
+        norm = units[atom] if units[atom] or atom >= len(matrix) else largest
+        units[atom], ridge[atom] = (1 / norm, (root / norm) ** 2) if norm else (1.0, 0.0)
+
+
 def atom_arrays(atoms: UnitAtoms) -> tuple[Array, ...]:
     """`state.AtomArrays`, as a plain tuple, which numba unpacks faster."""
     if "cpu" not in atoms.layouts:
-        unit = atoms.unit.numpy()
+        n_atoms, n_features = atoms.n_atoms, atoms.n_features
+        unit = aligned_zeros((n_atoms, padded(n_features)), np.float64)
+        units, ridge = aligned_zeros((2, padded(n_atoms)), np.float64)
+        _normalise(atoms.matrix.numpy(), atoms.l2, unit, units, ridge)
+        columns, gram, coupling = unit[:, :n_features].T, NO_DOUBLES, NO_SINGLES
+        if atoms.has_gram:
+            panels = pack(columns, np.float64), _NO_PANELS[0]
+            gram = padded_gram(unit, panels[0])
+        else:
+            panels = pack(columns[:, :0], np.float64), pack(columns, np.float32)
         # Pivots alone solve a tiny problem sooner than any guess would help.
-        descends = atoms.has_gram and min(unit.shape) > warm_start.TINY
-        atoms.layouts["cpu"] = (
-            pad(unit, np.float64),
-            pack(unit[: len(unit) * atoms.has_gram].T, np.float64),
-            pack(unit[: len(unit) * (not atoms.has_gram)].T, np.float32),
-            pad(1 / atoms.norms.numpy(), np.float64, 1),
-            pad(atoms.ridge.numpy(), np.float64),
-            _whole_rows(atoms.gram) if atoms.has_gram else NO_DOUBLES,
-            pad(atoms.coupling.numpy(), np.float32) if descends else NO_SINGLES,
-        )
+        if atoms.has_gram and min(n_atoms, n_features) > warm_start.TINY:
+            coupling = np.negative(gram, aligned_zeros(gram.shape, np.float32))
+            coupling.ravel()[:: gram.shape[1] + 1] = 0
+        atoms.layouts["cpu"] = unit, *panels, units, ridge, gram, coupling
     return atoms.layouts["cpu"]
-
-
-def _whole_rows(matrix: Tensor) -> Array:
-    """The padded matrix behind a result of `matmul`."""
-    width = matrix.stride(0)
-    return matrix.as_strided((len(matrix), width), (width, 1)).numpy()
 
 
 def spectrum_arrays(atoms: UnitAtoms) -> tuple[Array, ...]:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from lista._core.conversion import Rows, to_numpy
 from lista.kernels.cpu import inverse as inv
-from lista.kernels.cpu import scores, simd, state
+from lista.kernels.cpu import quick_pursuit, scores, simd, state
 from lista.kernels.cpu.arrays import (
     Array,
     copy,
@@ -300,18 +300,24 @@ def pursue(
         (0.0 if positive else -np.inf, most, steps),
     )
     codes = np.zeros((n_rows, atoms.n_atoms), np.float32 if single else np.float64)
-    within, interrupted = np.empty(n_rows, bool), np.zeros(1, bool)
-
-    def work(rows: slice) -> None:
-        x, seen = (
-            to_numpy(signals[rows], np.float64),
-            NO_MASK if mask is None else to_numpy(mask[rows], bool),
-        )
-        outputs = (codes[rows], NO_DOUBLES) if single else (NO_SINGLES, codes[rows])
-        pursue_rows(
-            *fixed, x, seen, to_numpy(bounds[rows], np.float64), *outputs, within[rows], interrupted
+    within, interrupted, left = np.empty(n_rows, bool), np.zeros(1, bool), np.arange(n_rows)
+    if atoms.has_gram and mask is None and not positive:
+        verdicts = quick_pursuit.pursue(atoms, signals, bounds, most, codes)
+        within, left = (
+            verdicts == quick_pursuit.WITHIN,
+            np.flatnonzero(verdicts == quick_pursuit.UNSURE),
         )
 
-    chunk, brief = rows_in_a_chunk(atoms, n_rows, BLOCK_ROWS)
-    run_chunks(work, n_rows, chunk, None if brief else lambda: interrupted.fill(True))
+    def work(part: slice) -> None:
+        rows = part if len(left) == n_rows else left[part]
+        x = to_numpy(signals[rows], np.float64)
+        seen = NO_MASK if mask is None else to_numpy(mask[rows], bool)
+        found, met = codes[rows], within[rows]
+        outputs = (found, NO_DOUBLES) if single else (NO_SINGLES, found)
+        pursue_rows(*fixed, x, seen, to_numpy(bounds[rows], np.float64), *outputs, met, interrupted)
+        codes[rows], within[rows] = found, met
+
+    if len(left):
+        chunk, brief = rows_in_a_chunk(atoms, len(left), BLOCK_ROWS)
+        run_chunks(work, len(left), chunk, None if brief else lambda: interrupted.fill(True))
     return torch.from_numpy(codes), torch.from_numpy(within)

@@ -17,7 +17,7 @@ FREE_LEVEL = 0.01  # of the signal's norm: it only guides the guess where all at
 def load_weights(atoms: AtomArrays, given: Array, row: int, out: Array) -> tuple[float, bool]:
     """Write the unit atoms' weights over a typical one; return that, or 0, and if any is free."""
     n_atoms, logarithms, count, free, priced = len(atoms.unit), 0.0, 0, False, False
-    fill(out, len(out), 1.0)
+    fill(out, len(out), np.inf)  # bars the padding
     for atom in range(n_atoms):
         weight = out[atom] = atoms.units[atom] * (given[row, atom] if len(given) else 1.0)
         free, priced = free | (weight == 0), priced | ((weight > 0) & (weight < np.inf))

@@ -70,6 +70,7 @@ FACTS = np.dtype(
         ("objective", float),
         ("loss", float),
         ("penalty", float),
+        ("left", float),  # the residual's lifted feature
         ("lowest", float),  # objective so far
         ("gap", float),
         ("weights", np.int64),  # which row of the block's is its own

@@ -129,14 +129,14 @@ def pose(atoms: AtomArrays, block: Block, row: int, sub: Subproblem, lifted: boo
         block.weights[block.facts[row].weights],
         atoms.panels.shape[1] - 1,
     )
+    height = atoms.unit[0, last] / atoms.units[0]
     for i in range(size):
         atom = sub.atoms[i]
         sub.thresholds[i] = level * weights[atom]
         if lifted:
-            sub.lift[i] = atoms.unit[atom, last]
+            sub.lift[i] = height * atoms.units[atom]
         if len(atoms.gram):
-            shift = (signal[last] - block.facts[row].total) * sub.lift[i]
-            sub.target[i] = block.targets[row, atom] + shift
+            sub.target[i] = block.targets[row, atom]
         else:
             sub.target[i] = dot(atoms.unit[atom], signal, len(signal))
     for i in range(count):
