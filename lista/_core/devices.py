@@ -16,7 +16,8 @@ CPU = torch.device("cpu")
 # Rows * atoms * features: a thousand patches, which a CPU codes in a few milliseconds.
 SMALLEST_GPU_WORK = 2**24
 
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 def device_of(rows: object) -> torch.device:

@@ -4,6 +4,7 @@ It follows "CUDA Graphs" in torch's notes on CUDA semantics: inputs at fixed add
 on a side stream, and no wait for the device within the step.
 """
 
+import functools
 import logging
 import threading
 import warnings
@@ -19,7 +20,13 @@ from lista.kernels import backend
 WARM_UP = 3  # steps
 TOLERANCE = 0.05  # of a step's change: sums by atomics come in any order, and Adam magnifies that
 
-_capturing = threading.Lock()  # a process may have only one capture under way
+_side_work = threading.RLock()  # a capture would take in another thread's work on its stream
+
+
+@functools.cache
+def side_stream(device: torch.device) -> torch.cuda.Stream:
+    """One for all graphs: torch keeps a cuBLAS workspace for each stream that it has seen."""
+    return torch.cuda.Stream(device)
 
 
 class Replayed:
@@ -43,7 +50,7 @@ class Replayed:
                 self.inputs = [
                     torch.empty(x.shape, dtype=x.dtype, device=self.device) for x in inputs
                 ]
-                self.side, self.graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+                self.side, self.graph = side_stream(self.device), torch.cuda.CUDAGraph()
             for fixed, part in zip(self.inputs, inputs, strict=True):
                 fixed.copy_(staged(part, self.device), non_blocking=True)
             self.taken += 1
@@ -57,13 +64,14 @@ class Replayed:
                 self._compare()
 
     def _warm_up(self) -> None:
-        self.side.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(self.side):
-            self.step(*self.inputs)
-        torch.cuda.current_stream().wait_stream(self.side)
+        with _side_work:
+            self.side.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(self.side):
+                self.step(*self.inputs)
+            torch.cuda.current_stream().wait_stream(self.side)
 
     def _capture(self) -> None:
-        with _capturing:
+        with _side_work:
             # A capture that fails can leave torch's random generator unusable, so look first.
             with _watching_for_waits() as caught:
                 self._warm_up()

@@ -63,7 +63,8 @@ class Ranks:
                 raise one
         if CPU in devices:
             return CPU
-        torch.cuda.set_device(found)
+        if found.type == "cuda":
+            torch.cuda.set_device(found)
         return found
 
     def replicate(self, module: nn.Module) -> nn.Module:
@@ -77,7 +78,8 @@ class Ranks:
 
 
 def _own_device(requested: Device, work: float) -> torch.device:
-    if not (wants_card(work) if requested == "auto" else str(requested).startswith("cuda")):
+    names_card = str(requested).partition(":")[0] == "cuda"
+    if not (names_card or (requested == "auto" and wants_card(work))):
         return resolve_device(requested, work=work)
     card = torch.device("cuda", place := int(os.environ["LOCAL_RANK"]))
     if 0 < (n_cards := torch.cuda.device_count()) <= place:

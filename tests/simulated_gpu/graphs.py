@@ -12,6 +12,7 @@ import torch
 from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 from torch.utils._pytree import tree_map_only
 
+from lista.kernels.graphs import side_stream
 from tests.simulated_gpu.counts import count_operation, wait
 from tests.simulated_gpu.machine import HOST, hooked, unwatched
 from tests.simulated_gpu.placement import place_of, tensors_in
@@ -22,6 +23,9 @@ _group = getattr(Optimizer, GROUPER)
 
 
 class Stream:
+    def __init__(self, device=None):
+        pass
+
     def wait_stream(self, other):
         if other in _now.caught_up:
             _now.caught_up.add(self)
@@ -151,4 +155,6 @@ def streams_and_graphs():
         stack.enter_context(patch.object(_now, "caught_up", {_now.stream}))
         stack.enter_context(patch.object(Optimizer, GROUPER, staticmethod(_by_reported_device)))
         stack.enter_context(hooked(_watch))
+        side_stream.cache_clear()  # a real stream and ours must not meet
+        stack.callback(side_stream.cache_clear)
         yield

@@ -16,6 +16,7 @@ from tests.simulated_gpu import counting, hooked, simulated_gpu
 
 X, ATOMS = gaussian(40, 12, 8)
 IMAGES, LABELS = faces(3, 6, (8, 8))
+CPU_KERNELS = backend.KERNELS["cpu"]
 
 
 @pytest.fixture(autouse=True)
@@ -124,7 +125,8 @@ def test_a_card_with_no_room_for_one_row_ends_a_command_in_one_line(here):
 
 
 @pytest.fixture
-def default_card():
+def default_card(monkeypatch):
+    monkeypatch.setattr(backend, "KERNELS", {"cpu": CPU_KERNELS})
     with simulated_gpu():
         torch.set_default_device("cuda")
         try:
@@ -159,6 +161,8 @@ def test_solvers_under_a_default_device(device, default_card):
     "options",
     [
         {"device": "cpu", "coder": "learned", "steps": 1, "features": "downsample"},
+        {"device": "cpu", "robust": True},
+        {"device": "cpu", "max_atoms": 6, "n_components": 6},
         {"device": "cuda", "alpha": 0.1, "blocks": (2, 1), "false_reject_rate": 0.1},
         {"device": "cuda", "coder": "learned", "robust": True, "steps": 1, "depth": 1},
     ],
@@ -167,7 +171,9 @@ def test_src_under_a_default_device(options, default_card, tmp_path):
     images, labels = torch.tensor(IMAGES), torch.tensor(LABELS)
     classifier = lista.SRC(**options).fit(images[::2], labels[::2])
     assert classifier.score(images[1::2], labels[1::2], torch.ones(9)) > 0.8
-    classifier.explain(images[1])
+    classifier.explain(images[1]), classifier.answered_by_teacher(images[:2])
+    if classifier.robust:
+        classifier.restore(images[:1])
     classifier.save(tmp_path / "model")
     assert lista.load_classifier(tmp_path / "model").predict(images[:1]) == LABELS[0]
 

@@ -57,7 +57,9 @@ def _product(  # type: ignore[no-untyped-def]
     return total
 
 
-@triton.jit(do_not_specialize=["n_rows"])
+@triton.jit(  # each layer's factors start somewhere else in a matrix
+    do_not_specialize=["n_rows"], do_not_specialize_on_alignment=[*"pqrst", "thresholds"]
+)
 def layer_kernel(  # type: ignore[no-untyped-def]
     mixed_ptr,  # None where it is not wanted, as for any other pointer
     shrunk_ptr,
@@ -112,7 +114,7 @@ def layer_kernel(  # type: ignore[no-untyped-def]
 
 
 class Form(NamedTuple):
-    """All that decides which binary Triton compiles for a layer."""
+    """What picks the binary that Triton compiles for a layer."""
 
     kinds: tuple[int, ...]  # of each of the six factors
     wanted: tuple[bool, bool]  # the mix, and its shrinkage
