@@ -10,6 +10,7 @@ from lista.kernels.support import HUGE, Support
 from lista.kernels.warm_start import RELAXATION
 
 NOISE = 1e-15  # in a correlation, as a share of the sizes of its terms
+POLISH = 0.05  # of that noise: on the support, Newton's steps go on while they help
 URGENCY = 8.0  # how much more an imbalance counts within the support than outside it
 
 matmul = torch.matmul
@@ -84,15 +85,16 @@ def active_set(
         correlations = targets - (codes[:, None] @ gram)[:, 0]
         sides = signs.where(signs != 0, torch.where((correlations < 0) & (not positive), -1, 1))
         imbalances = correlations - sides * thresholds
-        noise = stalled.maximum(NOISE * (reach + codes.abs().sum(-1, keepdim=True)))
-        scores = sides * imbalances - noise - slack * thresholds
-        scores = scores.where(signs == 0, URGENCY * (imbalances.abs() - noise))
+        noise = NOISE * (reach + codes.abs().sum(-1, keepdim=True))
+        floor = stalled.maximum(POLISH * noise)
+        scores = sides * imbalances - stalled.maximum(noise) - slack * thresholds
+        scores = scores.where(signs == 0, URGENCY * (imbalances.abs() - floor))
         worst, atom = scores.nan_to_num(0).max(-1, keepdim=True)
         newton, searching = signs.gather(1, atom) != 0, searching & (worst > 0)
         if not searching.any():
             break
         stalling = newton & (worst > previous / 2)  # Newton's steps have stopped helping
-        stalled = stalled.where(~stalling, 2 * (worst / URGENCY + noise))
+        stalled = stalled.where(~stalling, 2 * (worst / URGENCY + floor))
         searching &= support.move(atom, imbalances, newton, searching & ~stalling) | stalling
         previous = worst.where(newton & (support.signs == signs).all(-1, keepdim=True), HUGE)
     return support.codes.where(support.codes.abs() < HUGE, 0)

@@ -58,7 +58,7 @@ def _first_pass(
     settings = problem.penalty.positive, tol / 100, steps, atoms.rank
     if (found := backend.attempt("active_set", *arrays, *settings, rough)) is None:
         return None
-    signals, scales = rows.signals, rows.scales
+    signals, scales, thresholds = rows.signals, rows.scales, rows.raw_thresholds
     del rows, arrays
 
     # The last set is the codes as returned. If those are rounded, the first lends its dual point.
@@ -67,7 +67,7 @@ def _first_pass(
     torch.mul(torch.div(found, atoms.norms, out=sets[0]), scales, out=codes)
     torch.div(codes, scales, out=sets[-1])
     del found
-    if (results := _certify(problem, signals, sets, problem.thresholds() / scales)) is None:
+    if (results := _certify(problem, signals, sets, thresholds)) is None:
         return None
     (exact_objective, exact), (objective, own) = (results[:, which] for which in (0, -1))
     best = own.fmin((1 - exact_objective * (1 - exact) / objective).abs())

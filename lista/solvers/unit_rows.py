@@ -22,12 +22,13 @@ class UnitRows(NamedTuple):
     signals: Tensor
     targets: Tensor  # the signals' correlations with the atoms
     thresholds: Tensor
+    raw_thresholds: Tensor  # for the atoms at their own norms
 
     @classmethod
     def create(cls, problem: Problem, signals: Tensor) -> "UnitRows":
         scales, atoms = row_scales(signals), problem.atoms
-        signals, thresholds = signals / scales, problem.thresholds() / scales / atoms.norms
-        return cls(scales, signals, signals @ atoms.unit.T, thresholds)
+        signals, thresholds = signals / scales, problem.thresholds() / scales
+        return cls(scales, signals, signals @ atoms.unit.T, thresholds / atoms.norms, thresholds)
 
     def select(self, rows: Tensor) -> "UnitRows":
         return UnitRows(*(part[rows] for part in self))

@@ -24,6 +24,7 @@ SCRATCH_ENTRIES = 2**26  # for the factors that are not on chip
 UNROLLED = tl.constexpr(4)  # Gram rows in flight at once
 
 HUGE = tl.constexpr(support.HUGE)
+POLISH = tl.constexpr(reference.POLISH)
 URGENCY = tl.constexpr(reference.URGENCY)
 NOISE_32, FLAT_32, DEPENDENT_32 = map(tl.constexpr, (5e-7, 2e-6, 2e-5))
 NOISE_64, FLAT_64, DEPENDENT_64 = map(
@@ -143,6 +144,7 @@ def _search(state, row, gram_ptr, rough_ptr, scratch, steps, TILE: tl.constexpr)
     members_ptr, values_ptr, imbalances_ptr = scratch
     kind: tl.constexpr = gram_ptr.dtype.element_ty
     rounding: tl.constexpr = NOISE_32 if kind == tl.float32 else NOISE_64
+    polish: tl.constexpr = 1.0 if kind == tl.float32 else POLISH
     factor, members, codes, signs, atom_signs, height = state
     codes = codes.to(kind)
     state = factor, members, codes, signs, atom_signs, height
@@ -162,13 +164,13 @@ def _search(state, row, gram_ptr, rough_ptr, scratch, steps, TILE: tl.constexpr)
         imbalances = (correlations - sides * thresholds).to(imbalances_ptr.dtype.element_ty)
         tl.store(imbalances_ptr + atoms, imbalances)
         tl.debug_barrier()
-        noise = tl.maximum(rounding * (reach + tl.sum(tl.abs(codes.to(tl.float32)))), stalled)
-        excess = sides * imbalances.to(tl.float32) - noise
-        scores = excess - slack * thresholds.to(tl.float32)
-        scores = tl.where(atom_signs != 0, URGENCY * (tl.abs(excess + noise) - noise), scores)
+        noise = rounding * (reach + tl.sum(tl.abs(codes.to(tl.float32))))
+        floor, excess = tl.maximum(polish * noise, stalled), sides * imbalances.to(tl.float32)
+        scores = excess - tl.maximum(noise, stalled) - slack * thresholds.to(tl.float32)
+        scores = tl.where(atom_signs != 0, URGENCY * (tl.abs(excess) - floor), scores)
         worst, entering = _largest(scores, tl.where(atom_signs != 0, -1, atoms))
         if (entering < 0) & (worst > previous / 2):  # Newton's steps have stopped helping
-            stalled = 2 * (worst / URGENCY + noise)
+            stalled = 2 * (worst / URGENCY + floor)
         elif worst > 0:
             state, made = _move(state, entering, imbalances_ptr, rough_ptr, n_atoms, TILE)
         previous = tl.where(entering < 0, worst, HUGE)
