@@ -1,6 +1,4 @@
-"""The Triton kernels against the reference: on a GPU, and everywhere in Triton's interpreter."""
-
-import os
+"""The Triton kernels against the reference: on a GPU, and everywhere on the simulated one."""
 
 import numpy as np
 import pytest
@@ -10,18 +8,11 @@ from lista.encoders import ARCHITECTURES
 from lista.kernels import backend, reference
 from tests.helpers import gaussian
 
-INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
-DEVICE = "cpu" if INTERPRETED else "cuda"
-pytestmark = [] if INTERPRETED else [pytest.mark.cuda]
-
-
-@pytest.fixture(autouse=True)
-def only_triton(monkeypatch):
-    monkeypatch.setitem(backend.KERNELS, "cpu", backend.KERNELS["cuda"])
+pytestmark = pytest.mark.cuda
 
 
 def tensors(*arrays, dtype=torch.float32):
-    return [torch.tensor(array, dtype=dtype, device=DEVICE) for array in arrays]
+    return [torch.tensor(array, dtype=dtype, device="cuda") for array in arrays]
 
 
 @pytest.mark.parametrize("positive", [False, True])
@@ -40,7 +31,7 @@ def test_coordinate_descent(n_atoms, positive):
 @pytest.mark.parametrize("arch", ARCHITECTURES)
 def test_fused_layers(arch, positive):
     x, atoms = gaussian(5, 37, 13)
-    encoder = ARCHITECTURES[arch](atoms, 0.1, 2, positive=positive).to(DEVICE)
+    encoder = ARCHITECTURES[arch](atoms, 0.1, 2, positive=positive).to("cuda")
     with torch.no_grad():
         (x,) = tensors(x)
         torch.testing.assert_close(encoder(x), encoder.network.in_torch(x, encoder.derive()))

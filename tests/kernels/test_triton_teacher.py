@@ -146,9 +146,11 @@ def test_masks_and_dictionaries_with_no_gram_matrix():
 
 
 @pytest.mark.parametrize("epsilon", [0, 0.1])
-def test_a_bound_on_the_residual(epsilon):
+def test_a_bound_on_the_residual(epsilon, allow_numba):
     x, atoms = gaussian(3, 37, 13)
-    found, expected = (lista.solve(x, atoms, epsilon=epsilon, device=d) for d in ("cuda", "cpu"))
+    found = lista.solve(x, atoms, epsilon=epsilon, device="cuda")
+    allow_numba(False)
+    expected = lista.solve(x, atoms, epsilon=epsilon, device="cpu")
     np.testing.assert_allclose(found.codes.abs().sum(1), expected.codes.abs().sum(1), rtol=2e-4)
 
 

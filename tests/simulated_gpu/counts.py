@@ -22,7 +22,7 @@ class Counts:
     other_flops: int = 0
     bytes_moved: int = 0  # by ATen operations: each argument and result, once
     bytes_copied: int = 0  # between the host and a card
-    kernel_bytes: int = 0  # by Triton kernels: every global load and store, cached or not
+    kernel_bytes: int = 0  # by Triton kernels: each warp's loads and stores, cached or not
     warp_instructions: int = 0  # in Triton kernels
     peak_bytes: int = 0  # of live tensors, on the fullest card
     names: Counter = field(default_factory=Counter, repr=False)  # of the operations

@@ -8,27 +8,35 @@ from tests.helpers import ROOT, python
 
 pytest.importorskip("triton", reason="torch installs Triton on Linux only")
 
-SETTINGS = json.dumps({"memory": 4e9, "finds_races": False})
+SMALL_CARD = {"memory": 4e9}
+QUICK = "test_triton_teacher or test_coordinate_descent or test_a_state_dict"
 
 
-def run_cuda_tests(selection):
+def run_cuda_tests(selection, **settings):
     options = "-q", "-n0", "-pno:cacheprovider", "-ptests.simulated_gpu.plugin", "-mcuda"
-    report = python("-m", "pytest", *options, "-k", selection, cwd=ROOT, SIMULATED_GPU=SETTINGS)
+    settings = json.dumps(SMALL_CARD | settings)
+    report = python("-m", "pytest", *options, "-k", selection, cwd=ROOT, SIMULATED_GPU=settings)
     assert " passed" in report and "skipped" not in report
 
 
-def test_the_cuda_tests():
-    run_cuda_tests("test_solvers or test_the_whole_teacher or test_a_state_dict")
+def test_the_quick_cuda_tests():
+    run_cuda_tests(QUICK)
+
+
+@pytest.mark.slow
+def test_the_other_cuda_tests():
+    run_cuda_tests(f"not ({QUICK})")
 
 
 def test_the_main_job(tmp_path):
+    data = "data=patches", "data.patch_size=4", "data.n_patches=300", "dictionary.n_atoms=24"
     job = (
-        "data=patches",
-        "data.n_patches=400",
-        "training.steps=20",
-        "dictionary.steps=2",
+        *data,
+        "training.steps=10",
+        "dictionary.steps=3",
         "device=cuda",
+        f"hydra.run.dir={tmp_path}",
     )
-    script, folder = ROOT / "scripts" / "train.py", f"hydra.run.dir={tmp_path}"
-    python("-m", "tests.simulated_gpu", script, *job, folder, cwd=tmp_path, SIMULATED_GPU=SETTINGS)
+    script, settings = ROOT / "scripts" / "train.py", json.dumps(SMALL_CARD)
+    python("-m", "tests.simulated_gpu", script, *job, cwd=tmp_path, SIMULATED_GPU=settings)
     assert (tmp_path / "encoder.safetensors").exists()

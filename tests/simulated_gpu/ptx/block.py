@@ -5,7 +5,7 @@ from tests.simulated_gpu.ptx.arithmetic import compute
 from tests.simulated_gpu.ptx.memory import BLOCK_START, LAST_BARRIER, NOW, access
 from tests.simulated_gpu.ptx.steps import compiled
 
-VISITS, THREADS = 0, 1  # the columns of a tally
+VISITS, THREADS, CELLS = range(3)  # the columns of a tally
 FINISHED = 2**30  # as a thread's next step
 
 
@@ -41,6 +41,20 @@ def _schedule(steps, following):
 
 
 @compiled
+def _cells(addresses, taking):
+    """Neighbours in a warp that touch the same cell are served together."""
+    count = 0
+    for thread in range(len(taking)):
+        repeats = (
+            thread & 31 > 0
+            and taking[thread - 1] > 0
+            and addresses[thread] == addresses[thread - 1]
+        )
+        count += 1 if taking[thread] and not repeats else 0
+    return count
+
+
+@compiled
 def run_block(steps, registers, scratch, regions, stamps, clock, tally):
     """Returns a fault or FINE, and the step at which it stopped."""
     following, active, result = scratch[0], scratch[1], scratch[2]
@@ -71,6 +85,7 @@ def run_block(steps, registers, scratch, regions, stamps, clock, tally):
                 for thread in range(n_threads):
                     out[thread] = result[thread] if taking[thread] else out[thread]
         elif action <= s.ATOMIC:
+            tally[index, CELLS] += _cells(registers[step.a], taking)
             fault = access(step, registers, taking, regions, stamps, clock)
             if fault:
                 return fault, index

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from tests.simulated_gpu.ptx import steps as s
-from tests.simulated_gpu.ptx.block import THREADS, VISITS, run_block
+from tests.simulated_gpu.ptx.block import CELLS, THREADS, VISITS, run_block
 from tests.simulated_gpu.ptx.memory import REGION
 
 SLOW_FLOPS = 16  # a division or a root is a sequence of about eight multiply-adds
@@ -21,7 +21,7 @@ def run(program, grid, arguments, shared_bytes, finds_races):
     regions, stamps = _regions(shared, program, tensors)
     stamps = stamps if finds_races else stamps[:0]
     scratch, clock = np.zeros((3, registers.shape[1]), np.int64), np.zeros(3, np.int64)
-    tally = np.zeros((len(program.steps), 2), np.int64)
+    tally = np.zeros((len(program.steps), 3), np.int64)
     program.set(registers, known)
     for z, y, x in itertools.product(*map(range, grid[::-1])):
         program.set(registers, {"%ctaid.x": x, "%ctaid.y": y, "%ctaid.z": z})
@@ -69,6 +69,6 @@ def _costs(program, tally):
     return {
         "float64_flops": flops[widest == s.F64].sum(),
         "other_flops": flops[widest != s.F64].sum(),
-        "kernel_bytes": (threads * (steps["type"] & s.BITS) // 8)[in_global].sum(),
+        "kernel_bytes": (tally[:, CELLS] * (steps["type"] & s.BITS) // 8)[in_global].sum(),
         "warp_instructions": warps * tally[program.instruction_starts, VISITS].sum(),
     }

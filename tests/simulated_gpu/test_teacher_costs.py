@@ -1,0 +1,62 @@
+"""What the teacher may ask of a GPU."""
+
+import pytest
+import torch
+
+import lista
+from lista.kernels import backend
+from tests.helpers import coherent, gaussian, textbook_gap
+from tests.simulated_gpu import counting, hooked, simulated_gpu
+from tests.simulated_gpu.machine import CARDS
+
+launches = pytest.importorskip("tests.simulated_gpu.launches", reason="needs Triton")
+
+
+@pytest.fixture(autouse=True)
+def gpu(monkeypatch):
+    monkeypatch.setattr(backend, "vouch", lambda *args: None)
+    with simulated_gpu():
+        yield
+
+
+def count(x, atoms, alpha):
+    """Of a whole call, once the dictionary is set up."""
+    x, atoms = (torch.tensor(part, dtype=torch.float32, device="cuda") for part in (x, atoms))
+    dictionary = lista.Dictionary(atoms)
+    lista.solve(x[:1], dictionary, alpha)
+    with counting() as counts:
+        codes = lista.solve(x, dictionary, alpha).codes
+    assert textbook_gap(x.cpu(), atoms.cpu(), codes.cpu(), alpha).max() < 2e-4
+    return counts
+
+
+def test_a_slab_the_size_of_patches():
+    counts = count(*gaussian(8, 100, 100), 0.05)
+    by_teacher = [n for site, n in counts.wait_sites.items() if site.startswith("solvers/teacher")]
+    assert counts.operations <= 40 and by_teacher == [1]
+
+
+@pytest.mark.slow
+def test_rows_like_faces_are_searched_in_float32():
+    counts = count(*coherent(2, 1207, 504), 0.0002)
+    assert counts.float64_flops / 2 <= 25e6
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [(100, 100), (400, 100), (1207, 504)], ids=str)
+def test_no_registers_spill_at_the_benchmarks_sizes(shape):
+    events = []
+
+    def record(event, proceed):
+        events.extend([event] * (event.kind == "launch"))
+        return proceed()
+
+    with hooked(record):
+        lista.solve(*gaussian(1, *shape), 0.08, device="cuda")
+    assert len(events) >= 3
+    for event in events:
+        for card, used in launches.resources_by_card(event).items():
+            assert not used.spilled_bytes and used.shared_bytes <= CARDS[card][1], (
+                card,
+                event.name,
+            )
