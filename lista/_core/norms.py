@@ -6,7 +6,10 @@ from torch import Tensor
 
 def row_scales(rows: Tensor) -> Tensor:
     """A power of two near each row's largest entry, as a column: dividing by it is exact."""
-    largest = rows.abs().amax(-1, keepdim=True)
+    if rows.is_cuda:  # one pass; on a CPU, two are quicker
+        largest = torch.linalg.vector_norm(rows, torch.inf, -1, keepdim=True)
+    else:
+        largest = rows.abs().amax(-1, keepdim=True)
     return (largest / (2 * torch.frexp(largest).mantissa)).nan_to_num(1.0)  # 1 for a zero row
 
 

@@ -25,8 +25,9 @@ class Spectrum(NamedTuple):
 class UnitAtoms:
     """The elastic-net term `l2` counts toward each norm: gram + diag(ridge) has a unit diagonal."""
 
-    def __init__(self, matrix: Tensor, l2: float) -> None:
+    def __init__(self, matrix: Tensor, l2: float, widened: bool = False) -> None:
         self.matrix, self.l2, self.device = matrix, l2, matrix.device
+        self.widened = widened  # from a narrower type, so that no square is out of range
         self.n_atoms, self.n_features = matrix.shape
         self.rank = self.n_atoms if l2 else min(matrix.shape)  # at most
         self.layouts: dict[str, Any] = {}  # kernels keep their own here
@@ -34,7 +35,7 @@ class UnitAtoms:
     @cached_property
     def norms(self) -> Tensor:
         """Each atom's norm; a zero atom, whose code is always zero, borrows the largest."""
-        norms = row_norms(self.matrix)
+        norms = self.matrix.norm(dim=-1) if self.widened else row_norms(self.matrix)
         if self.l2:
             return norms.hypot(norms.new_full((), self.l2**0.5))
         largest = norms.max()

@@ -40,7 +40,8 @@ class Dictionary(Operator):
             self.matrix = atoms.to(torch.float64, copy=True).contiguous()
         self.n_atoms, self.n_features = self.shape = atoms.shape
         self.device = atoms.device
-        self.unit_atoms = functools.lru_cache(2)(functools.partial(UnitAtoms, self.matrix))  # by l2
+        unit_atoms = functools.partial(UnitAtoms, self.matrix, widened=atoms.itemsize < 8)
+        self.unit_atoms = functools.lru_cache(2)(unit_atoms)  # by l2
         self._copies: dict[torch.device, Self] = {}
 
     def product(self, codes: Tensor) -> Tensor:
