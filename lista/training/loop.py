@@ -159,8 +159,11 @@ def _stepper(
 
     if device.type != "cuda" or ranks.size > 1 or not training.is_on(device):
         return lambda rows, rates: step(rows, send(rates, device))
-    replayed = Replayed(step, progress.changing, device)
-    return lambda rows, rates: replayed(torch.from_numpy(rows), rates)
+    count = len(progress.optimizer.param_groups)  # of the rates, which share one copy with the rows
+    replayed = Replayed(
+        lambda both: step(both[count:].long(), both[:count]), progress.changing, device
+    )
+    return lambda rows, rates: replayed(torch.cat([rates, torch.from_numpy(rows)]))
 
 
 def fit(

@@ -145,7 +145,8 @@ def test_encoders_under_a_default_device(arch, default_card, tmp_path):
         assert encoder(x).is_cuda and encoder.gap(x).is_cuda
     encoder.load_state_dict(encoder.state_dict())
     encoder.save(tmp_path / "encoder")
-    torch.testing.assert_close(lista.load_encoder(tmp_path / "encoder")(X), encoder(X).cpu())
+    loaded = lista.load_encoder(tmp_path / "encoder")
+    torch.testing.assert_close(loaded(x.cpu()), encoder(x).cpu())
 
 
 @pytest.mark.parametrize("device", [None, "cpu", "cuda"])
@@ -162,7 +163,7 @@ def test_solvers_under_a_default_device(device, default_card):
     [
         {"device": "cpu", "coder": "learned", "steps": 1, "features": "downsample"},
         {"device": "cpu", "robust": True},
-        {"device": "cpu", "max_atoms": 6, "n_components": 6},
+        {"device": "cpu", "max_atoms": 6, "alpha": 0.01},
         {"device": "cuda", "alpha": 0.1, "blocks": (2, 1), "false_reject_rate": 0.1},
         {"device": "cuda", "coder": "learned", "robust": True, "steps": 1, "depth": 1},
     ],

@@ -68,9 +68,9 @@ def assert_same(ours, theirs):
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)
-def test_a_step_is_two_copies_and_a_replay(arch):
+def test_a_step_is_one_copy_and_a_replay(arch):
     assert_same(trained("cuda", arch, checkpoints=(steps := Steps())), trained("cpu", arch))
-    assert steps.cost(7) == (3, 0)
+    assert steps.cost(7) == (2, 0)
 
 
 def test_rows_that_do_not_fit_are_sent_without_a_wait(monkeypatch):
@@ -94,7 +94,7 @@ def test_the_graph_sees_a_back_off(monkeypatch):
 def test_a_resumed_run_is_captured_again():
     unbroken = trained("cuda", steps=20, checkpoints=(first := Steps()))
     assert_same(trained("cuda", steps=20, checkpoints=(second := Steps(first.saved))), unbroken)
-    assert len(second.seen) == 10 and second.cost(7) == (3, 0)
+    assert len(second.seen) == 10 and second.cost(7) == (2, 0)
 
 
 def waiting_loss():

@@ -11,8 +11,8 @@ from lista._core.progress import progress_bar
 from lista.estimators.src.features import whitening
 from lista.estimators.src.gallery import Gallery
 from lista.solvers.batch import Batch
+from lista.solvers.driver import solve_rows
 from lista.solvers.methods import default_stopping
-from lista.solvers.teacher import teach
 
 ALPHAS = (0.001, 0.004, 0.02, 0.1)
 UNTESTED_ALPHA = 0.01  # where no class has a second sample to test with
@@ -34,13 +34,12 @@ def _soft_errors(residuals: Tensor, truth: Tensor) -> Tensor:
 
 
 def _residuals(gallery: Gallery, queries: Tensor, alphas: tuple[float, ...]) -> list[Tensor]:
-    residuals = []
-    for alpha in alphas:
-        problem = gallery.problem(alpha)
-        stopping = default_stopping(problem, tol=1e-2)
-        codes = teach(problem, Batch(queries), stopping, torch.float32).codes
-        residuals.append(gallery.measure(queries, codes)[0].cpu())
-    return residuals
+    """For each alpha. One solve takes them all, which keeps a GPU busier."""
+    by_row = torch.tensor(alphas, dtype=torch.float64).repeat_interleave(len(queries))[:, None]
+    problem = gallery.problem(1.0).with_penalty(row_factors=by_row.to(queries.device))
+    queries, stopping = queries.repeat(len(alphas), 1), default_stopping(problem, tol=1e-2)
+    codes, _ = solve_rows(problem, Batch(queries), torch.float32, stopping)
+    return list(gallery.measure(queries, codes)[0].cpu().chunk(len(alphas)))
 
 
 def choose(
