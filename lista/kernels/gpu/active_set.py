@@ -21,7 +21,7 @@ SLOT_COUNTS = 64, 128, 256, 512, 1024
 MAX_SLOTS_ON_CHIP = 128  # in float32
 TILE_ENTRIES = 4096
 SCRATCH_ENTRIES = 2**26  # for the factors that are not on chip
-UNROLLED = tl.constexpr(4)  # Gram rows in flight at once
+BITS_IN_FLIGHT = tl.constexpr(128)  # for each atom: four rows of a Gram matrix, or two in float64
 
 HUGE = tl.constexpr(support.HUGE)
 POLISH = tl.constexpr(reference.POLISH)
@@ -53,8 +53,9 @@ def _correlate(targets, gram_ptr, n_atoms, members, codes, height, members_ptr, 
     tl.store(members_ptr + slots, members * n_atoms)
     tl.store(values_ptr + slots, -codes)
     tl.debug_barrier()
-    for first in range(0, height, UNROLLED):
-        for offset in tl.static_range(UNROLLED):
+    unrolled: tl.constexpr = BITS_IN_FLIGHT // targets.dtype.primitive_bitwidth
+    for first in range(0, height, unrolled):
+        for offset in tl.static_range(unrolled):
             line_ptr = gram_ptr + tl.load(members_ptr + first + offset)
             line = tl.load(line_ptr + atoms, mask=atoms < n_atoms, other=0.0)
             targets = tl.fma(line, tl.load(values_ptr + first + offset), targets)
@@ -138,9 +139,17 @@ def _move(state, entering, imbalances_ptr, gram_ptr, n_atoms, TILE: tl.constexpr
 
 
 @triton.jit
+def _per_atom(row, atoms, kind: tl.constexpr):  # type: ignore[no-untyped-def]
+    targets_ptr, thresholds_ptr, threshold_stride, n_atoms, _, _ = row
+    targets = tl.load(targets_ptr + atoms, mask=atoms < n_atoms, other=0.0)
+    thresholds = tl.load(thresholds_ptr + atoms * threshold_stride, mask=atoms < n_atoms, other=1.0)
+    return targets.to(kind), tl.minimum(thresholds, HUGE).to(kind)
+
+
+@triton.jit
 def _search(state, row, gram_ptr, rough_ptr, scratch, steps, TILE: tl.constexpr):  # type: ignore[no-untyped-def]
     """Move until no atom is out of balance by more than the noise of `gram_ptr`'s type."""
-    targets_ptr, thresholds_ptr, threshold_stride, n_atoms, positive, slack = row
+    _, _, _, n_atoms, positive, slack = row
     members_ptr, values_ptr, imbalances_ptr = scratch
     kind: tl.constexpr = gram_ptr.dtype.element_ty
     rounding: tl.constexpr = NOISE_32 if kind == tl.float32 else NOISE_64
@@ -149,13 +158,13 @@ def _search(state, row, gram_ptr, rough_ptr, scratch, steps, TILE: tl.constexpr)
     codes = codes.to(kind)
     state = factor, members, codes, signs, atom_signs, height
     atoms = tl.arange(0, atom_signs.shape[0])
-    targets = tl.load(targets_ptr + atoms, mask=atoms < n_atoms, other=0.0).to(kind)
-    thresholds = tl.load(thresholds_ptr + atoms * threshold_stride, mask=atoms < n_atoms, other=1.0)
-    thresholds = tl.minimum(thresholds, HUGE).to(kind)
+    targets, thresholds = _per_atom(row, atoms, kind)
     reach = _largest(tl.abs(targets), atoms)[0]
     stalled, previous, made, searching = 0.0, HUGE, True, steps > 0
     while searching:
         factor, members, codes, signs, atom_signs, height = state
+        if kind == tl.float64:  # too large to keep in registers through a move
+            targets, thresholds = _per_atom(row, atoms, kind)
         correlations = _correlate(
             targets, gram_ptr, n_atoms, members, codes, height, members_ptr, values_ptr
         )
@@ -290,6 +299,7 @@ def active_set(
             SLOTS=slots,
             TILE=slots if on_chip else max(1, TILE_ENTRIES // slots),
             num_warps=warps,
+            maxnreg=255,  # or ptxas spills a few, to fit one more program
             enable_fp_fusion=False,
         )
     return codes

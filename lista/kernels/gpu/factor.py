@@ -6,20 +6,20 @@ kept in float32 would lose all of a face's curvature to rounding, but its factor
 R is in registers if TILE is all of it. Otherwise `factor` is a pointer, and only the first `height`
 rows have been written.
 
-In registers, R has the shape (columns / LANES, rows, LANES). Triton then gives each thread a small
+In registers, R has the shape (SPAN, rows, columns / SPAN). Triton then gives each thread a small
 block of it, not a column, so that most of a product's sums stay within threads.
 """
 
 import triton
 import triton.language as tl
 
-LANES = tl.constexpr(8)
+SPAN = tl.constexpr(8)  # the columns of a thread's block
 
 
 @triton.jit
 def empty(factor_ptr, SLOTS: tl.constexpr, TILE: tl.constexpr):  # type: ignore[no-untyped-def]
     if TILE == SLOTS:
-        factor = tl.zeros((SLOTS // LANES, SLOTS, LANES), factor_ptr.dtype.element_ty)
+        factor = tl.zeros((SPAN, SLOTS, SLOTS // SPAN), factor_ptr.dtype.element_ty)
     else:
         factor = factor_ptr
     return factor
@@ -28,7 +28,7 @@ def empty(factor_ptr, SLOTS: tl.constexpr, TILE: tl.constexpr):  # type: ignore[
 @triton.jit
 def _across(vector):  # type: ignore[no-untyped-def]
     """A row, to broadcast against R in registers."""
-    return tl.reshape(vector, (vector.shape[0] // LANES, LANES))[:, None, :]
+    return tl.reshape(vector, (SPAN, vector.shape[0] // SPAN))[:, None, :]
 
 
 @triton.jit
