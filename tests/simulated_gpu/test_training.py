@@ -79,6 +79,13 @@ def test_rows_that_do_not_fit_are_sent_without_a_wait(monkeypatch):
     assert steps.cost(7)[1] == 0 and not steps.counts.replayed_operations
 
 
+@pytest.mark.parametrize("dtype", [np.uint16, ">f4"])
+def test_any_rows_can_stay_on_the_card(dtype):
+    rows = (60_000 * abs(X)).astype(dtype)
+    kept = sampling.resident(rows, torch.device("cuda", 0))
+    assert kept.is_cuda and kept.tolist() == rows.tolist()
+
+
 def test_the_graph_sees_a_back_off(monkeypatch):
     def diverges_once(*args):
         return np.inf if next(reviews) == 1 else mean_loss(*args)

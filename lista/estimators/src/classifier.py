@@ -66,7 +66,7 @@ class SRC(ClassifierMixin, BaseEstimator):
         depth, steps: The learned coder's layers and training steps.
         false_reject_rate: Set `threshold_` so that `recognize` turns away about this share of
             enrolled people's queries. It is measured on held-out samples.
-        device: "cpu", "cuda" or "auto".
+        device: "cpu", "cuda", or "auto" for a GPU unless the samples are few and small.
         random_state: Seeds the folds, random features and training.
 
     Attributes:

@@ -1,13 +1,15 @@
-"""The encoders' kernel from its PTX, and the trial that every kernel must pass."""
+"""Kernels as the library uses them, from their PTX, and the trial that each must pass."""
 
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 
 import lista
 from lista.encoders import ARCHITECTURES
 from lista.kernels import backend
+from lista.training.checkpoints import Checkpoints
 from tests.helpers import gaussian, textbook_gap
 from tests.simulated_gpu import counting, hooked, simulated_gpu
 from tests.simulated_gpu.machine import CARDS, unwatched
@@ -50,6 +52,21 @@ def test_a_layer_is_one_launch():
         found.append(counts.operations)
         assert not counts.waits
     assert found[1] - found[0] == 3
+
+
+def test_a_dictionary_step_waits_once(monkeypatch):
+    def note(_):
+        waits.append(counts.waits)
+
+    waits = []
+    monkeypatch.setattr(Checkpoints, "due", note)
+    with counting() as counts:
+        found = lista.learn_dictionary(X, 3, 0.1, steps=12, device="cuda")
+    by_step = np.diff(waits)  # capturing and checking the graph wait too
+    assert max(by_step) <= 3 and set(by_step[3:]) == {1}
+    torch.testing.assert_close(
+        found, lista.learn_dictionary(X, 3, 0.1, steps=12), atol=1e-3, rtol=0
+    )
 
 
 def launched(work):
