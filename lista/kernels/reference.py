@@ -52,8 +52,8 @@ def admm_step(state: Tensor, codes: Tensor, aims: Tensor, factor: Tensor, gains:
     In the dictionary's eigenbasis (`Spectrum`), aims = x @ basis and gains =
     1 / (eigenvalues + rho): the ridge solve is two thin products, with a free rho for each row.
     """
-    reflected = 2 * codes - state
-    fitted = torch.addmm(reflected, (aims - reflected @ factor) * gains, factor.T)
+    reflected = state.lerp(codes, 2)
+    fitted = torch.addmm(reflected, aims.addmm(reflected, factor, alpha=-1) * gains, factor.T)
     return torch.add(state, fitted - codes, alpha=RELAXATION)
 
 

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from lista.kernels import warm_start
 from lista.kernels.reference import admm_step, shrink
+from lista.problem.penalty import Penalty
 from lista.problem.problem import Problem
 from lista.solvers.batch import Batch, Iterates, Stopping, is_checkpoint
 
@@ -26,8 +27,9 @@ class Splitting(NamedTuple):
         damping = rho / (rho + atoms.ridge) if atoms.l2 else torch.ones_like(rho)
         return cls(rho, 1 / (atoms.spectrum.eigenvalues + rho), thresholds / rho, damping)
 
-    def codes(self, state: Tensor, positive: bool) -> Tensor:
-        return shrink(state, self.thresholds, positive) * self.damping
+    def codes(self, state: Tensor, penalty: Penalty) -> Tensor:
+        shrunk = shrink(state, self.thresholds, penalty.positive)
+        return shrunk * self.damping if penalty.l2 else shrunk
 
 
 def admm(problem: Problem, batch: Batch[Tensor], stopping: Stopping) -> Iterates:
@@ -47,7 +49,7 @@ def admm(problem: Problem, batch: Batch[Tensor], stopping: Stopping) -> Iterates
         previous, state = state, admm_step(state, codes, aims, factor, split.gains)
         if batch.mask is not None:
             fitted = codes + (state - previous) / warm_start.RELAXATION
-        codes = split.codes(state, problem.penalty.positive)
+        codes = split.codes(state, problem.penalty)
         if is_checkpoint(step, stopping):
             keep = yield codes / norms
             batch, split = batch.select(keep), Splitting(*(part[keep] for part in split))

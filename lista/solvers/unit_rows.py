@@ -49,13 +49,14 @@ class UnitRows(NamedTuple):
 
 def _guess(problem: Problem, rows: UnitRows, difficulty: Tensor) -> Tensor:
     """In float32, or in TF32 if torch is set to it: a poor guess costs only time."""
-    (basis, factor, _), positive = problem.atoms.spectrum, problem.penalty.positive
+    (basis, factor, _), penalty = problem.atoms.spectrum, problem.penalty
     split = Splitting.create(problem, difficulty, rows.thresholds)
     split = Splitting(*(part.float() for part in split))
     rounds = warm_start.iterations(difficulty).clamp(max=warm_start.MAX_ITERATIONS).floor().float()
     aims, factor = (rows.signals @ basis).float(), factor.float()
     state = torch.zeros_like(split.thresholds)
-    for step in range(int(rounds.max())):
-        moved = admm_step(state, split.codes(state, positive), aims, factor, split.gains)
-        state = moved.where(step < rounds, state)
-    return split.codes(state, positive).nan_to_num(0, 0, 0).double()
+    fewest, most = torch.stack(rounds.aminmax()).tolist()
+    for step in range(int(most)):
+        moved = admm_step(state, split.codes(state, penalty), aims, factor, split.gains)
+        state = moved if step < fewest else moved.where(step < rounds, state)
+    return split.codes(state, penalty).nan_to_num(0, 0, 0).double()
