@@ -45,10 +45,9 @@ class Dashboard:
                 {} if validation is training else {"validation": validation}
             )
             for part, examples in parts.items():
-                for name, value in _measure(model, examples, loss).items():
-                    # A tuned start, or a block, shows only its loss.
-                    if not prefix or name == "loss":
-                        self.writer.add_scalar(f"{name}/{prefix}{part}", value, step)
+                # A tuned start, or a block, shows only its loss.
+                for name, value in _measure(model, examples, loss, bool(prefix)).items():
+                    self.writer.add_scalar(f"{name}/{prefix}{part}", value, step)
 
         return log
 
@@ -92,12 +91,14 @@ class Dashboard:
 
 
 @torch.no_grad()
-def _measure(model: Trainable, examples: Examples, loss: Loss) -> dict[str, float]:
+def _measure(model: Trainable, examples: Examples, loss: Loss, only_loss: bool) -> dict[str, float]:
     sample = slice(
         None, None, -(-len(examples.rows) // (SAMPLE_ROWS if model.arch != "robust" else 32))
     )
     signals, targets, _ = batch = examples.batch(sample, next(model.parameters()).device)
     codes, losses = batch.judge(model, loss)
+    if only_loss:
+        return {"loss": float(losses.mean())}
     found = {"loss": losses.mean(), "nonzero_share": (codes != 0).double().mean()}
     if isinstance(model, Encoder):
         found["objective"] = model.problem(signals.device).objective(signals, codes).mean()

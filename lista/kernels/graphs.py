@@ -95,7 +95,11 @@ class Replayed:
         before = [part.clone() for part in state]
 
         def changes() -> list[Tensor]:
-            return [now.double() - then for now, then in zip(state, before, strict=True)]
+            pairs = zip(state, before, strict=True)
+            return [
+                now - then if now.is_floating_point() else (now != then).float()
+                for now, then in pairs
+            ]
 
         self.graph.replay()
         found = changes()

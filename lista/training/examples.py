@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from lista._core.conversion import Rows
-from lista._core.devices import device_of
+from lista._core.devices import CPU, device_of
 from lista._core.errors import ConvergenceWarning, InputError
-from lista._core.sampling import resident, take
+from lista._core.sampling import resident, send, take
 from lista.problem.problem import Problem
 from lista.training.outliers import excess
 from lista.training.splits import draw_distinct, originals
@@ -45,7 +45,8 @@ class Examples(NamedTuple):
     conditions: tuple[Rows, ...] = ()
 
     def batch(self, places: np.ndarray | slice, device: torch.device) -> Minibatch:
-        return self.at(self.rows[places], device)
+        rows = self.rows[places]
+        return self.at(send(rows, device) if device != CPU and self.is_on(device) else rows, device)
 
     def at(self, rows: np.ndarray | Tensor, device: torch.device) -> Minibatch:
         """By the rows' own numbers, which may be on the device if `is_on` it."""
