@@ -68,15 +68,22 @@ def assert_same(ours, theirs):
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)
-def test_a_step_is_two_copies_and_a_replay(arch):
+def test_a_step_is_one_copy_and_a_replay(arch):
     assert_same(trained("cuda", arch, checkpoints=(steps := Steps())), trained("cpu", arch))
-    assert steps.cost(7) == (3, 0)
+    assert steps.cost(7) == (2, 0)
 
 
 def test_rows_that_do_not_fit_are_sent_without_a_wait(monkeypatch):
     monkeypatch.setattr(sampling, "RESIDENT_SHARE", 0)
     assert_same(trained("cuda", checkpoints=(steps := Steps())), trained("cpu"))
     assert steps.cost(7)[1] == 0 and not steps.counts.replayed_operations
+
+
+@pytest.mark.parametrize("dtype", [np.uint16, ">f4"])
+def test_any_rows_can_stay_on_the_card(dtype):
+    rows = (60_000 * abs(X)).astype(dtype)
+    kept = sampling.resident(rows, torch.device("cuda", 0))
+    assert kept.is_cuda and kept.tolist() == rows.tolist()
 
 
 def test_the_graph_sees_a_back_off(monkeypatch):
@@ -94,7 +101,7 @@ def test_the_graph_sees_a_back_off(monkeypatch):
 def test_a_resumed_run_is_captured_again():
     unbroken = trained("cuda", steps=20, checkpoints=(first := Steps()))
     assert_same(trained("cuda", steps=20, checkpoints=(second := Steps(first.saved))), unbroken)
-    assert len(second.seen) == 10 and second.cost(7) == (3, 0)
+    assert len(second.seen) == 10 and second.cost(7) == (2, 0)
 
 
 def waiting_loss():
