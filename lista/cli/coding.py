@@ -22,7 +22,7 @@ from lista.encoders import Encoder
 from lista.encoders.preprocessing import Preprocessing
 from lista.problem.penalty import Penalty
 from lista.problem.problem import Problem
-from lista.training.dictionary import learn_dictionary
+from lista.training.dictionary import Callback, learn_dictionary
 from lista.training.outliers import tamed
 from lista.training.train import DEFAULT_ARCH, DEFAULT_DEPTH, Recipe
 
@@ -73,6 +73,7 @@ def train_encoder(
     settings: Train,
     stages: SavedStages,
     device: torch.device,
+    callback: Callback | None,
 ) -> Encoder:
     data, n_features = settings.data, split.dataset.signals.shape[1]
     preprocessing = Preprocessing(
@@ -95,6 +96,7 @@ def train_encoder(
             l2=settings.l2,
             device=device,
             progress=True,
+            callback=callback,
             checkpoints=stages.solo_checkpoints("dictionary_so_far"),
         )
         return {"atoms": learned}

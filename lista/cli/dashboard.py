@@ -51,6 +51,9 @@ class Dashboard:
 
         return log
 
+    def dictionary(self, step: int, objective: float) -> None:
+        self.writer.add_scalar("objective/dictionary", objective, step)
+
     def figure(self, tag: str, figure: Figure) -> None:
         figure.savefig(file := io.BytesIO(), format="png")
         self.writer.add_image(tag, np.array(Image.open(file).convert("RGB")), dataformats="HWC")

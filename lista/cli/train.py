@@ -94,7 +94,8 @@ def _work(settings: Train, folder: Path | None, ranks: Ranks) -> None:
         _require_same_data(split, atoms, stages)
         metrics: dict[str, Any] = {"held_out_rows": len(split.test)}
         if classifier is None or atoms is not None:
-            encoder = coding.train_encoder(split, atoms, settings, stages, device)
+            log = dashboard.dictionary if dashboard else None
+            encoder = coding.train_encoder(split, atoms, settings, stages, device, log)
         if classifier is not None:
             samples = recognition.gallery(split, settings.classifier.max_samples, settings.seed)
             recognition.fit(

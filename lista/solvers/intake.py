@@ -38,7 +38,7 @@ def as_batch(problem: Problem, signals: Any, mask: Any, init: Any, sparse: bool)
         if tuple(init.shape) != (expected := (*shape[:-1], atoms.n_atoms)):
             raise InputError(f"init must have the shape {expected}, not {tuple(init.shape)}")
         checks.require_finite(init := init.reshape(-1, atoms.n_atoms), "init")
-    return Batch(signals.reshape(-1, atoms.n_features), mask, init)
+    return Batch(signals if len(shape) == 2 else signals.reshape(-1, atoms.n_features), mask, init)
 
 
 def like_signals(signals: Rows, *results: Tensor) -> list[Tensor]:

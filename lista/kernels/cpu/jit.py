@@ -1,6 +1,7 @@
 """How the CPU kernels are compiled and cached."""
 
 import contextlib
+import gc
 import hashlib
 import logging
 from collections.abc import Callable
@@ -8,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import codegen, compiler, event
+from numba.core import event
+
+from lista.kernels.cpu.linking import HelperCompiler, KernelCompiler
 
 Kernel = Callable[..., Any]
 
@@ -19,59 +22,45 @@ _BUILD = f"{numba.config.BOUNDSCHECK} {numba.config.CPU_FEATURES}".encode()
 _DIGEST = hashlib.sha256(_SOURCES + _BUILD).hexdigest()[:10]
 
 
-class _HelperLibrary(codegen.JITCodeLibrary):
-    """Code that is optimised and translated only as part of the kernel that calls it.
-
-    numba would do both for each helper, and again at every level of calls above it.
-    """
-
-    def _optimize_final_module(self) -> None:
-        self._finalized = True
-        self._shared_module = self._get_module_for_linking().clone()
-        self._finalized = False
-        for function in self._final_module.functions:
-            if not function.is_declaration:  # nothing uses it here, so it is now dropped
-                function.linkage = "internal"
-        super()._optimize_final_module()
-
-
-class _HelperCompiler(compiler.Compiler):
-    def compile_extra(self, function: Kernel) -> Any:
-        self.state.library = _HelperLibrary(self.state.targetctx.codegen(), function.__qualname__)
-        return super().compile_extra(function)
-
-
-_INTERNAL = {
+_INTERNAL: dict[str, Any] = {
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
     "error_model": "numpy",
-    "pipeline_class": _HelperCompiler,
 }
+_INTERNAL["pipeline_class"] = HelperCompiler
 
 
-class _CompileNotice(event.Listener):
-    """numba reports a compilation only when its cache lacks the kernel."""
+class _Compilations(event.Listener):
+    """numba reports one only when its cache lacks the kernel."""
+
+    collecting, announced = False, False
 
     def on_start(self, compilation: Any) -> None:
-        function = compilation.data["dispatcher"].py_func
-        if function.__qualname__.endswith(_DIGEST):
-            logging.getLogger("lista").warning(
-                "Compiling the CPU kernel `%s` for its first use; this takes some seconds.",
-                function.__name__.lstrip("_"),
-            )
+        if compilation.data["dispatcher"].py_func.__qualname__.endswith(_DIGEST):
+            if not self.announced:
+                notice = "Compiling the CPU kernels for their first use, which takes some seconds."
+                logging.getLogger("lista").warning(notice)
+            # Each collection would walk all of torch's objects, and find next to nothing.
+            self.collecting, self.announced = gc.isenabled(), True
+            gc.disable()
 
     def on_end(self, compilation: Any) -> None:
-        pass
+        if (
+            compilation.data["dispatcher"].py_func.__qualname__.endswith(_DIGEST)
+            and self.collecting
+        ):
+            gc.enable()
 
 
-event.register("numba:compile", _CompileNotice())
+event.register("numba:compile", _Compilations())
 
 
 def kernel(function: Kernel) -> Any:
     """Compile a function that Python calls, caching it on disk where a folder is writable."""
     # numba checks only the kernel's own file for edits, so name the cache after all of them.
     function.__qualname__ += f"_{_DIGEST}"
-    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    options = {"error_model": "numpy", "no_cfunc_wrapper": True, "pipeline_class": KernelCompiler}
+    compiled = numba.njit(nogil=True, **options)(function)
     with contextlib.suppress(RuntimeError):
         compiled.enable_caching()
     return compiled
