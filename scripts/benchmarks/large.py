@@ -1,17 +1,21 @@
 """Dictionaries of 10,000 atoms or more, in units of one torch product of signals by atoms."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
 
 import lista
+from lista.problem.penalty import Penalty
+from lista.training.dictionary import DictionaryPlan, Learner
 from scripts.benchmarks.peers import textbook_gap
 from scripts.benchmarks.tables import Table, duration
-from scripts.benchmarks.timing import best
+from scripts.benchmarks.timing import best, in_process, once
 from scripts.benchmarks.workloads import Setting, unit
 
 SIZES = (10_000, 300), (16_384, 384), (50_000, 300), (30_000, 64), (20_000, 768)  # atoms, features
+LEARNED, FIRST_FULL_STEP = (16_384, 384), 31
 ROWS, USED, ALPHA = 1000, 8, 0.1
 
 
@@ -47,3 +51,26 @@ def large_dictionaries(setting: Setting) -> Iterator[Table]:
         *(f"Solve at α = {a:g}" for a in (2.5 * ALPHA, ALPHA)),
     )
     yield Table("large-dictionaries", header, rows)
+
+
+def learn() -> None:
+    """Prints the seconds of a step, and of its solve: over ten, one of which replaces atoms."""
+    n_atoms, n_features = LEARNED
+    x, solves = planted(3 * n_atoms, n_atoms, n_features)[0], []
+
+    class Timed(Learner):
+        def _code(self, *args: Any) -> Any:
+            seconds, codes = once(super()._code, *args)
+            solves.append(seconds)
+            return codes
+
+    plan = DictionaryPlan.create(n_atoms, Penalty(ALPHA), False, None, 0)
+    learner = Timed(plan, x, "cpu", {"step": torch.tensor(FIRST_FULL_STEP)})
+    print(once(learner.run, FIRST_FULL_STEP + 10, anneal=False).seconds / 10, sum(solves) / 10)
+
+
+def large_learning(setting: Setting) -> Iterator[Table]:
+    _, peak, output = in_process("from scripts.benchmarks.large import learn; learn()")
+    step, solve = map(float, output.split()[-2:])
+    row = "{:,} of {}".format(*LEARNED), duration(step), duration(solve), f"{peak / 1e9:.2f} GB"
+    yield Table("large-learning", ["Atoms", "A step", "Its solve", "The process's peak"], [row])

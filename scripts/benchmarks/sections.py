@@ -20,7 +20,7 @@ from scripts.benchmarks.encoders import encoders
 from scripts.benchmarks.fast_path import fast_path
 from scripts.benchmarks.gradients import gradients
 from scripts.benchmarks.interfaces import interfaces
-from scripts.benchmarks.large import large_dictionaries
+from scripts.benchmarks.large import large_dictionaries, large_learning
 from scripts.benchmarks.mnist_codes import mnist_codes
 from scripts.benchmarks.pursuit import pursuit
 from scripts.benchmarks.reading import reading
@@ -56,6 +56,7 @@ SECTIONS: dict[str, Callable[[Setting], Iterator[Any]]] = {
     "unmixing": unmixing,
     "omp": pursuit,
     "large_dictionaries": large_dictionaries,
+    "large_learning": large_learning,
     "gradients": gradients,
     "dictionary": dictionary,
     "encoders": encoders,

@@ -113,7 +113,7 @@ def certify(
 
     The `rows` may change their order.
     """
-    n_atoms, n_features, n_direct = len(atoms.units), atoms.panels.shape[1], 0
+    n_atoms, n_features, n_direct = len(atoms.units), atoms.panels.shape[1], np.int64(0)
     last, first = n_features - 1 if settings.lifted else -1, np.int64(0)
     for i in range(len(rows)):
         row, facts, count = rows[i], block.facts[rows[i]], block.counts[rows[i]]

@@ -36,7 +36,7 @@ def set_level(block: Block, row: int, alpha: float, typical: float, free: bool) 
     facts.level = min(max(alpha * typical / facts.scale, 1e-300), 1e300)
     if not typical:
         facts.level = FREE_LEVEL * max(facts.norm, 0.5)
-    facts.alpha, facts.free = alpha / facts.level, free
+    facts.alpha, facts.free, facts.priced = alpha / facts.level, free, typical > 0
     facts.weights = min(row, len(block.weights) - 1)
 
 

@@ -79,6 +79,7 @@ FACTS = np.dtype(
         ("patience", np.int64),
         ("retuned", np.int64),  # whether the last round moved the level
         ("free", np.int64),  # whether any threshold is zero
+        ("priced", np.int64),  # whether any is positive and finite
         ("borrows", np.int64),  # whether the dual point is that of the code before rounding
     ]
 )

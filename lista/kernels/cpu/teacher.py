@@ -17,6 +17,7 @@ from lista.kernels.cpu.rows import (
 )
 from lista.kernels.cpu.scores import Correlations
 from lista.kernels.cpu.state import AtomArrays, Block, Settings, SpectrumPanels
+from lista.kernels.gap import LEAST_OBJECTIVE
 from lista.kernels.warm_start import MIN_BUDGET, PATIENCE
 
 
@@ -43,10 +44,12 @@ def _begin(
         if not 0 < facts.norm < np.inf or (facts.difficulty <= 1 and not facts.borrows):
             continue
         place, n_pending = n_pending, n_pending + 1
+        # Of many exact fits, ADMM heads for a dense one, and trimming that leaves huge codes.
+        unique = facts.priced or len(atoms.unit) <= 1.25 * atoms.panels.shape[1]
         if len(init):
             load_codes(atoms, block, row, init[row], settings.floor)
             round_codes(atoms, block, row, block.values[row], settings.single)
-        elif facts.difficulty > settings.split_from and facts.steps > MIN_BUDGET:
+        elif facts.difficulty > settings.split_from and facts.steps > MIN_BUDGET and unique:
             n_hard += 1
             while place and block.facts[pending[place - 1]].difficulty < facts.difficulty:
                 pending[place], place = pending[place - 1], place - 1
@@ -70,7 +73,9 @@ def _judge(
             gap, facts.borrows = facts.gap, True
             certify(atoms, settings, block, rows[i : i + 1], room)
             facts.gap = min(gap, facts.gap)
-        if facts.patience > 0 and (facts.retuned or not facts.gap <= settings.tol):
+        # A loss this small passes, but another round will most likely make the fit exact.
+        nearly = facts.free and 1e-20 < facts.loss / facts.norm**2 < LEAST_OBJECTIVE * settings.tol
+        if facts.patience > 0 and (facts.retuned or nearly or not facts.gap <= settings.tol):
             rows[n_pending], n_pending = row, n_pending + 1
     return n_pending
 
