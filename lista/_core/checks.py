@@ -65,7 +65,7 @@ def require_finite(matrix: Rows, name: str, mask: Rows | None = None) -> None:
         good = part.isfinite() if isinstance(part, Tensor) else np.isfinite(part)
         if mask is not None:
             good = to_tensor(good) | ~to_tensor(mask[rows], None, device_of(part))
-        if not good.all():
+        if not (good.all() if isinstance(good, Tensor) else np.count_nonzero(good) == good.size):
             row, column = (~torch.as_tensor(good)).nonzero()[0].tolist()
             place = f"row {rows.start + row}, column {column}"
             raise InputError(f"{name} holds NaN or infinity at {place}")

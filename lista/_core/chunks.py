@@ -1,6 +1,6 @@
 """Work through many rows, a few at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 import torch
@@ -20,9 +20,15 @@ T = TypeVar("T")
 
 def chunks(
     n_rows: int, width: int, entries: int = STREAMED, least: int = 1, title: str | None = None
-) -> Iterator[slice]:
+) -> Iterable[slice]:
     """Slices of about `entries` entries and at least `least` rows. A `title` shows progress."""
     height = max(least, entries // width)
+    if 0 < n_rows <= height and title is None:  # a call on one row has no microsecond to spare
+        return (slice(0, n_rows),)
+    return _shown(n_rows, height, title)
+
+
+def _shown(n_rows: int, height: int, title: str | None) -> Iterator[slice]:
     with progress_bar(title is not None, title or "", n_rows, "row") as bar:
         for start in range(0, n_rows, height):
             yield (rows := slice(start, min(start + height, n_rows)))
@@ -39,7 +45,7 @@ def _slab_height(n_rows: int, width: int, device: torch.device, entries: int) ->
 
 def slabs(
     n_rows: int, width: int, device: torch.device, entries: int = SLAB, title: str | None = None
-) -> Iterator[slice]:
+) -> Iterable[slice]:
     """`chunks` to compute on: of `entries` on a CPU, and on a GPU of what its free memory holds."""
     return chunks(n_rows, 1, _slab_height(n_rows, width, device, entries), title=title)
 

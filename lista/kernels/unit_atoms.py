@@ -30,6 +30,7 @@ class UnitAtoms:
         self.widened = widened  # from a narrower type, so that no square is out of range
         self.n_atoms, self.n_features = matrix.shape
         self.rank = self.n_atoms if l2 else min(matrix.shape)  # at most
+        self._suits = warm_start.suits(*matrix.shape)
         self.layouts: dict[str, Any] = {}  # kernels keep their own here
 
     @cached_property
@@ -88,8 +89,7 @@ class UnitAtoms:
     def suits_admm(self, positive: bool) -> bool:
         """Among many such atoms, codes stay so sparse that pivots find them sooner."""
         many = 4 * self.n_atoms > 5 * self.n_features
-        suits = warm_start.suits(self.n_atoms, self.n_features)
-        return suits and not (many and self.points_one_way(positive))
+        return self._suits and not (many and self.points_one_way(positive))
 
     def split_from(self, positive: bool) -> float:
         """The difficulty over which ADMM should make a row's guess."""

@@ -25,7 +25,7 @@ def suits(n_atoms: int, n_features: int) -> bool:
 
 
 def iterations(difficulty: Any) -> Any:
-    return 5.5 * difficulty**0.26
+    return 7.0 * difficulty**0.17
 
 
 def rho(difficulty: Any) -> Any:

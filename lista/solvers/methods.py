@@ -21,7 +21,7 @@ DEFAULT_TOL = 1e-4
 
 class Method(NamedTuple):
     solve: Solver
-    needs: type  # of operator
+    needs: type[Operator]
 
 
 METHODS = {

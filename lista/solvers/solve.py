@@ -131,13 +131,19 @@ def solve_problem(
     dtype = float_type(signals)
     codes, gaps = solve_rows(problem, batch, dtype, stopping, solver, epsilon, sparse, progress)
     converged = gaps <= tol
-    if not converged.all():
+    if np.count_nonzero(converged) < len(gaps):  # quicker than `all` on a few rows
         if quick:
             checks.require_finite(batch.signals, "x", batch.mask)
         warnings.warn(uncertified_message(gaps, tol), ConvergenceWarning, stacklevel=4)
-    elif epsilon is None and not gaps.any() and not (codes.values() if sparse else codes).any():
+    elif (
+        epsilon is None
+        and not np.count_nonzero(gaps)
+        and not (codes.values() if sparse else codes).any()
+    ):
         _warn_if_alpha_is_the_cause(problem, batch)
-    gap = torch.from_numpy(gaps.astype(np.float32 if dtype is torch.float32 else np.float64))
+    gap = torch.from_numpy(
+        gaps.astype(np.float32 if dtype is torch.float32 else np.float64, copy=False)
+    )
     gap = gap if gap.dtype is dtype else gap.to(dtype)
     return Solution(*like_signals(signals, codes, gap, torch.from_numpy(converged)))
 

@@ -115,13 +115,19 @@ def single_rows(setting: Setting) -> Iterator[Table]:
         x, atoms = work.x[:200].astype(np.float64), work.atoms.astype(np.float64)
         gram = np.asfortranarray(atoms @ atoms.T)
         ours = one_by_one(lambda row: lista.solve(row, atoms, work.alpha), x)
+        dictionary = lista.Dictionary(atoms)
+        held = one_by_one(lambda row: lista.solve(row, dictionary, work.alpha), x)
         plain = one_by_one(lambda row: spams("lasso", row, atoms, lambda1=work.alpha), x)
         ready = one_by_one(
             lambda row: spams("lasso", row, Q=gram, q=(row @ atoms.T).T, lambda1=work.alpha), x
         )
-        return [work.name, *map(duration, (ours, plain, ready)), ratio(min(plain, ready) / ours)]
+        pairs = (ours, plain), (held, ready)
+        return [
+            work.name,
+            *(c for a, b in pairs for c in (duration(a), f"{duration(b)}, {ratio(b / a)}")),
+        ]
 
-    header = "One row a call", "lista", "SPAMS", "SPAMS given the Gram matrix", "Over the better"
+    header = "One row a call", "lista", "SPAMS", "With a `Dictionary`", "SPAMS with its Gram matrix"
     yield Table("single-rows", header, [measure(work) for work in lasso_workloads(setting)])
 
 

@@ -106,6 +106,6 @@ def _run(
         run_chunks(work, n_rows, chunk, None if brief else lambda: interrupted.fill(True))
         if not lacks_spectrum:
             found = None if radii is None else torch.from_numpy(results[:, 1])
-            return torch.from_numpy(codes), torch.from_numpy(results[:, 0]), found
+            return torch.from_numpy(codes), torch.from_numpy(results[:, 0].copy()), found
         # Most of the set-up is the spectrum, so it waits until a row needs it.
         atoms.layouts["cpu_spectrum"] = spectrum_arrays(atoms)
