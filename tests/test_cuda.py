@@ -1,5 +1,7 @@
 """Each feature end to end on a GPU."""
 
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -11,6 +13,7 @@ from lista.kernels.graphs import WARM_UP
 from tests.helpers import coherent, faces, gaussian, textbook_gap
 
 pytestmark = pytest.mark.cuda
+SIMULATED = "tests.simulated_gpu.plugin" in sys.modules  # where each row takes many milliseconds
 
 
 def on_gpu(array):
@@ -19,13 +22,13 @@ def on_gpu(array):
 
 @pytest.mark.parametrize("method", ["cd", "fista", "admm"])
 def test_solvers(method):
-    x, atoms = map(on_gpu, gaussian(3000, 200, 100))
+    x, atoms = map(on_gpu, gaussian(60 if SIMULATED else 3000, 200, 100))
     codes = lista.solve(x, atoms, 0.15, method=method).codes
     assert codes.is_cuda and textbook_gap(x.cpu(), atoms.cpu(), codes.cpu(), 0.15).max() <= 1e-4
 
 
 def test_faces_and_constraints():
-    x, atoms = coherent(200, 1207, 120)
+    x, atoms = coherent(2, 120, 30) if SIMULATED else coherent(200, 1207, 120)
     codes = lista.solve(x, atoms, 0.001, device="cuda").codes
     assert codes.is_cpu and textbook_gap(x, atoms, codes, 0.001).max() <= 1e-4
     for epsilon in 0, 0.01:
@@ -37,7 +40,7 @@ def test_faces_and_constraints():
 
 
 def test_dictionary_and_encoder(tmp_path):
-    x = on_gpu(gaussian(2000)[0])
+    x = on_gpu(gaussian(100 if SIMULATED else 2000)[0])
     atoms = lista.learn_dictionary(x, 30, 0.1, steps=20)
     encoder = lista.train_encoder(x, atoms, 0.1, steps=100)
     assert encoder.gap(x).median() < 0.05 and encoder.refine(x).converged.all()
@@ -81,7 +84,7 @@ def test_classifier(coder, options):
 
 @pytest.mark.parametrize("arch", [None, "lista", "lfista", "lcod"])
 def test_a_network_is_held_to_the_teacher(arch):
-    x, y = load_digits(return_X_y=True)
+    x, y = (part[: 160 if SIMULATED else None] for part in load_digits(return_X_y=True))
     classifier = lista.SRC("learned", arch=arch, steps=20, device="cuda").fit(x[::2], y[::2])
     exact = classifier.with_exact_coder().predict(x[1::2])
     assert (classifier.predict(x[1::2]) != exact).mean() < 0.01

@@ -190,6 +190,8 @@ def compute(action, kind, detail, out, a, b, c):
         _floats(s.FMA, s.F32, 0, out, a, b, c)
     elif kind == s.F32 and action == s.ADD:
         _floats(s.ADD, s.F32, 0, out, a, b, c)
+    elif kind == s.F32 and action == s.MUL:
+        _floats(s.MUL, s.F32, 0, out, a, b, c)
     elif kind == s.F32 and action == s.COMPARE:
         _floats(s.COMPARE, s.F32, detail, out, a, b, c)
     else:
