@@ -7,6 +7,7 @@ have a mask or no Gram matrix, and devices that have no kernels.
 import torch
 from torch import Tensor
 
+from lista._core.devices import device_of
 from lista.kernels import backend
 from lista.kernels.unit_atoms import UnitAtoms
 from lista.problem.problem import Problem
@@ -21,7 +22,8 @@ KERNELS = "active_set", "duality_gaps"
 def teach_in_torch(
     problem: Problem, batch: Batch, stopping: Stopping, dtype: torch.dtype
 ) -> Solved:
-    device, atoms, found = problem.device, problem.atoms, None
+    """The gaps may be on the host, if the signals are."""
+    device, home, atoms, found = problem.device, device_of(batch.signals), problem.atoms, None
     steps = min(stopping.max_iter, 8 * atoms.rank + 64)
     if batch.mask is None and atoms.has_gram and all(backend.has(name, device) for name in KERNELS):
         with torch.no_grad(), torch.autocast(device.type, enabled=False):
@@ -29,15 +31,15 @@ def teach_in_torch(
             found = _first_pass(problem, batch, stopping, steps, dtype)
     if found is None:
         return iterate(working_sets, problem, batch, stopping, dtype)
-    (codes, gaps, _), pending = found
+    codes, gaps, pending = found
     if len(pending):
         # Even with no steps left, these need the problem's own certificate.
         stopping = stopping._replace(max_iter=max(1, stopping.max_iter - steps))
-        pending = pending.to(device)
-        batch = Batch(batch.signals[pending], init=codes[pending].nan_to_num(0, 0, 0))
-        rest = iterate(working_sets, problem.select(pending), batch, stopping, dtype)
-        codes[pending], gaps[pending] = rest.codes, rest.gaps
-    return Solved(codes, gaps)
+        rows = pending.to(device)
+        batch = Batch(batch.signals[rows], init=codes[rows].nan_to_num(0, 0, 0))
+        rest = iterate(working_sets, problem.select(rows), batch, stopping, dtype)
+        codes[rows], gaps[pending] = rest.codes, rest.gaps.cpu()
+    return Solved(codes, gaps.to(device, non_blocking=True) if home == device else gaps)
 
 
 def _grams(atoms: UnitAtoms) -> tuple[Tensor, Tensor]:
@@ -50,8 +52,8 @@ def _grams(atoms: UnitAtoms) -> tuple[Tensor, Tensor]:
 
 def _first_pass(
     problem: Problem, batch: Batch[Tensor], stopping: Stopping, steps: int, dtype: torch.dtype
-) -> tuple[Solved, Tensor] | None:
-    """The codes and gaps, and the rows that must go on."""
+) -> tuple[Tensor, Tensor, Tensor] | None:
+    """The codes; and on the host, their gaps and the rows that must go on."""
     atoms, tol = problem.atoms, stopping.tol
     rows, (gram, rough) = UnitRows.create(problem, batch.signals), _grams(atoms)
     arrays = gram, rows.targets, rows.thresholds, rows.start(problem, batch, stopping.max_iter)
@@ -72,7 +74,7 @@ def _first_pass(
     (exact_objective, exact), (objective, own) = (results[:, which] for which in (0, -1))
     best = own.fmin((1 - exact_objective * (1 - exact) / objective).abs())
     done = ((own <= tol) | (exact <= tol / 100)) & ~own.isnan()
-    return Solved(codes, best.to(problem.device, non_blocking=True)), (~done).nonzero()[:, 0]
+    return codes, best, (~done).nonzero()[:, 0]
 
 
 def _certify(problem: Problem, signals: Tensor, sets: Tensor, thresholds: Tensor) -> Tensor | None:

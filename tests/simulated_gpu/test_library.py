@@ -8,14 +8,13 @@ from tests.helpers import ROOT, python
 
 pytest.importorskip("triton", reason="torch installs Triton on Linux only")
 
-SMALL_CARD = {"memory": 4e9}
+SMALL_CARD = json.dumps({"memory": 4e9})
 QUICK = "test_triton_teacher or test_coordinate_descent or test_a_state_dict"
 
 
-def run_cuda_tests(selection, **settings):
+def run_cuda_tests(selection):
     options = "-q", "-n0", "-pno:cacheprovider", "-ptests.simulated_gpu.plugin", "-mcuda"
-    settings = json.dumps(SMALL_CARD | settings)
-    report = python("-m", "pytest", *options, "-k", selection, cwd=ROOT, SIMULATED_GPU=settings)
+    report = python("-m", "pytest", *options, "-k", selection, cwd=ROOT, SIMULATED_GPU=SMALL_CARD)
     assert " passed" in report and "skipped" not in report
 
 
@@ -24,8 +23,9 @@ def test_the_quick_cuda_tests():
 
 
 @pytest.mark.slow
-def test_the_other_cuda_tests():
-    run_cuda_tests(f"not ({QUICK})")
+@pytest.mark.parametrize("part", ["test_cuda.py", "not test_cuda.py"])
+def test_the_other_cuda_tests(part):
+    run_cuda_tests(f"{part} and not ({QUICK})")
 
 
 def test_the_main_job(tmp_path):
@@ -37,6 +37,6 @@ def test_the_main_job(tmp_path):
         "device=cuda",
         f"hydra.run.dir={tmp_path}",
     )
-    script, settings = ROOT / "scripts" / "train.py", json.dumps(SMALL_CARD)
-    python("-m", "tests.simulated_gpu", script, *job, cwd=tmp_path, SIMULATED_GPU=settings)
+    script = ROOT / "scripts" / "train.py"
+    python("-m", "tests.simulated_gpu", script, *job, cwd=tmp_path, SIMULATED_GPU=SMALL_CARD)
     assert (tmp_path / "encoder.safetensors").exists()

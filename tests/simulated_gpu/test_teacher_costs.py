@@ -19,21 +19,21 @@ def gpu(monkeypatch):
         yield
 
 
-def count(x, atoms, alpha):
+def count(x, atoms, alpha, home="cuda"):
     """Of a whole call, once the dictionary is set up."""
-    x, atoms = (torch.tensor(part, dtype=torch.float32, device="cuda") for part in (x, atoms))
-    dictionary = lista.Dictionary(atoms)
-    lista.solve(x[:1], dictionary, alpha)
+    x, dictionary = torch.tensor(x, dtype=torch.float32, device=home), lista.Dictionary(atoms)
+    lista.solve(x[:1], dictionary, alpha, device="cuda")
     with counting() as counts:
-        codes = lista.solve(x, dictionary, alpha).codes
-    assert textbook_gap(x.cpu(), atoms.cpu(), codes.cpu(), alpha).max() < 2e-4
+        codes = lista.solve(x, dictionary, alpha, device="cuda").codes
+    assert textbook_gap(x.cpu(), atoms, codes.cpu(), alpha).max() < 2e-4
     return counts
 
 
-def test_a_slab_the_size_of_patches():
-    counts = count(*gaussian(8, 100, 100), 0.05)
-    by_teacher = [n for site, n in counts.wait_sites.items() if site.startswith("solvers/teacher")]
-    assert counts.operations <= 40 and by_teacher == [1]
+@pytest.mark.parametrize("home", ["cpu", "cuda"])
+def test_a_slab_the_size_of_patches(home):
+    counts = count(*gaussian(8, 100, 100), 0.05, home)
+    handing_back = sum(n for site, n in counts.wait_sites.items() if "solvers/solve.py" in site)
+    assert counts.operations <= 40 and counts.waits - handing_back <= 3
 
 
 @pytest.mark.slow
