@@ -154,6 +154,24 @@ def test_a_bound_on_the_residual(epsilon, allow_numba):
     np.testing.assert_allclose(found.codes.abs().sum(1), expected.codes.abs().sum(1), rtol=2e-4)
 
 
+@pytest.mark.parametrize(
+    ("alpha", "options"),
+    [
+        (0, {"positive": True}),
+        (0, {"positive": True, "sum_to": 1}),
+        (np.array([0.1, 0.02, 0.3]), {"weights": np.resize([np.inf, 1, 2, 1, 1], (3, 12))}),
+        (0.1, {"weights": np.resize([0, np.inf, 2, 1, 1], (3, 12))}),
+    ],
+    ids=["least_squares", "simplex", "barred", "free_and_barred"],
+)
+def test_thresholds_of_zero_and_infinity(alpha, options, allow_numba):
+    x, atoms = gaussian(3, 12, 20)
+    found = lista.solve(x, atoms, alpha, tol=1e-10, device="cuda", **options).codes
+    allow_numba(False)
+    expected = lista.solve(x, atoms, alpha, tol=1e-10, device="cpu", **options).codes
+    torch.testing.assert_close(found, expected, atol=1e-6 if "sum_to" in options else 1e-13, rtol=0)
+
+
 def test_a_row_that_stops_short_has_an_honest_gap():
     x, atoms = gaussian(3, 37, 13)
     with pytest.warns(lista.ConvergenceWarning):

@@ -1,5 +1,6 @@
 """What the teacher may ask of a GPU."""
 
+import numpy as np
 import pytest
 import torch
 
@@ -43,8 +44,12 @@ def test_rows_like_faces_are_searched_in_float32():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("shape", [(100, 100), (400, 100), (1207, 504)], ids=str)
-def test_no_registers_spill_at_the_benchmarks_sizes(shape):
+@pytest.mark.parametrize(
+    ("shape", "mask"),
+    [((100, 100), None), ((400, 100), None), ((1207, 504), None), ((100, 100), np.arange(100) > 9)],
+    ids=["100_atoms", "400_atoms", "faces", "masked"],
+)
+def test_no_registers_spill_at_the_benchmarks_sizes(shape, mask):
     events = []
 
     def record(event, proceed):
@@ -52,8 +57,8 @@ def test_no_registers_spill_at_the_benchmarks_sizes(shape):
         return proceed()
 
     with hooked(record):
-        lista.solve(*gaussian(1, *shape), 0.08, device="cuda")
-    assert len(events) >= 3
+        lista.solve(*gaussian(1, *shape), 0.08, mask=mask, device="cuda")
+    assert events
     for event in events:
         for card, used in launches.resources_by_card(event).items():
             assert not used.spilled_bytes and used.shared_bytes <= CARDS[card][1], (

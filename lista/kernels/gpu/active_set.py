@@ -5,6 +5,9 @@ the next launch, which has twice as many: so rows are grouped by size, and the h
 
 Every branch hangs on a reduction on which all threads agree. So no NaN may enter a minimum or a
 maximum, and no product may fuse with a sum, which would round differently in each thread.
+
+A search's `state` is the factor; each slot's atom, code and sign (0 if the slot is free); each
+atom's sign (0 outside the support); and the height, above which no slot has been used.
 """
 
 import torch
@@ -26,6 +29,7 @@ BITS_IN_FLIGHT = tl.constexpr(128)  # for each atom: four rows of a Gram matrix,
 HUGE = tl.constexpr(support.HUGE)
 POLISH = tl.constexpr(reference.POLISH)
 URGENCY = tl.constexpr(reference.URGENCY)
+# As `reference` and `support` define them for float64. In float32 they set only the speed.
 NOISE_32, FLAT_32, DEPENDENT_32 = map(tl.constexpr, (5e-7, 2e-6, 2e-5))
 NOISE_64, FLAT_64, DEPENDENT_64 = map(
     tl.constexpr, (reference.NOISE, support.FLAT, support.DEPENDENT)
@@ -63,9 +67,9 @@ def _correlate(targets, gram_ptr, n_atoms, members, codes, height, members_ptr, 
 
 
 @triton.jit
-def _adopt(
+def _adopt(  # type: ignore[no-untyped-def]
     start, codes_ptr, gram_ptr, n_atoms, rank, factor, SLOTS: tl.constexpr, TILE: tl.constexpr
-):  # type: ignore[no-untyped-def]
+):
     """Give slots to a start's atoms, largest first, but not to those that depend on others."""
     kind: tl.constexpr = gram_ptr.dtype.element_ty
     dependent: tl.constexpr = DEPENDENT_32 if kind == tl.float32 else DEPENDENT_64
@@ -228,10 +232,8 @@ def active_set_kernel(  # type: ignore[no-untyped-def]
     )
     for index in range(program, n_rows, tl.num_programs(0)):
         steps, own_codes = tl.load(steps_ptr + index), codes_ptr + index * n_atoms
-        own_thresholds, wanted = (
-            thresholds_ptr + index * row_stride,
-            (atoms < n_atoms) & (steps > 0),
-        )
+        own_thresholds = thresholds_ptr + index * row_stride
+        wanted = (atoms < n_atoms) & (steps > 0)
         barred = tl.load(own_thresholds + atoms * threshold_stride, mask=wanted, other=0.0) >= HUGE
         start = tl.load(own_codes + atoms, mask=wanted & ~barred, other=0.0).to(tl.float32)
         if (steps > 0) & (tl.sum((start != 0).to(tl.int32)) <= most):
@@ -242,9 +244,9 @@ def active_set_kernel(  # type: ignore[no-untyped-def]
             state, made = _adopt(start, own_codes, rough, n_atoms, rank, factor, SLOTS, TILE), True
             if kind == tl.float32:
                 state, steps, made = _search(state, row, rough, rough, scratch, steps, TILE)
-            final, left, refined = _search(
-                state, row, gram, rough, scratch, tl.where(made, steps, 0), TILE
-            )
+            # A move that could not be made, as for want of a slot, is left to the next launch.
+            allowed = tl.where(made, steps, 0)
+            final, left, refined = _search(state, row, gram, rough, scratch, allowed, TILE)
             _, members, codes, signs, _, _ = final
             tl.debug_barrier()  # every thread has read the start
             tl.store(own_codes + atoms, 0.0, mask=atoms < n_atoms)
