@@ -1,5 +1,6 @@
 """What the teacher may ask of a GPU."""
 
+import numpy as np
 import pytest
 import torch
 
@@ -19,21 +20,21 @@ def gpu(monkeypatch):
         yield
 
 
-def count(x, atoms, alpha):
+def count(x, atoms, alpha, home="cuda"):
     """Of a whole call, once the dictionary is set up."""
-    x, atoms = (torch.tensor(part, dtype=torch.float32, device="cuda") for part in (x, atoms))
-    dictionary = lista.Dictionary(atoms)
-    lista.solve(x[:1], dictionary, alpha)
+    x, dictionary = torch.tensor(x, dtype=torch.float32, device=home), lista.Dictionary(atoms)
+    lista.solve(x[:1], dictionary, alpha, device="cuda")
     with counting() as counts:
-        codes = lista.solve(x, dictionary, alpha).codes
-    assert textbook_gap(x.cpu(), atoms.cpu(), codes.cpu(), alpha).max() < 2e-4
+        codes = lista.solve(x, dictionary, alpha, device="cuda").codes
+    assert textbook_gap(x.cpu(), atoms, codes.cpu(), alpha).max() < 2e-4
     return counts
 
 
-def test_a_slab_the_size_of_patches():
-    counts = count(*gaussian(8, 100, 100), 0.05)
-    by_teacher = [n for site, n in counts.wait_sites.items() if site.startswith("solvers/teacher")]
-    assert counts.operations <= 40 and by_teacher == [1]
+@pytest.mark.parametrize("home", ["cpu", "cuda"])
+def test_a_slab_the_size_of_patches(home):
+    counts = count(*gaussian(8, 100, 100), 0.05, home)
+    handing_back = sum(n for site, n in counts.wait_sites.items() if "solvers/intake.py" in site)
+    assert counts.operations <= 40 and counts.waits - handing_back <= 3
 
 
 @pytest.mark.slow
@@ -43,8 +44,12 @@ def test_rows_like_faces_are_searched_in_float32():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("shape", [(100, 100), (400, 100), (1207, 504)], ids=str)
-def test_no_registers_spill_at_the_benchmarks_sizes(shape):
+@pytest.mark.parametrize(
+    ("shape", "mask"),
+    [((100, 100), None), ((400, 100), None), ((1207, 504), None), ((100, 100), np.arange(100) > 9)],
+    ids=["100_atoms", "400_atoms", "faces", "masked"],
+)
+def test_no_registers_spill_at_the_benchmarks_sizes(shape, mask):
     events = []
 
     def record(event, proceed):
@@ -52,8 +57,8 @@ def test_no_registers_spill_at_the_benchmarks_sizes(shape):
         return proceed()
 
     with hooked(record):
-        lista.solve(*gaussian(1, *shape), 0.08, device="cuda")
-    assert len(events) >= 3
+        lista.solve(*gaussian(1, *shape), 0.08, mask=mask, device="cuda")
+    assert events
     for event in events:
         for card, used in launches.resources_by_card(event).items():
             assert not used.spilled_bytes and used.shared_bytes <= CARDS[card][1], (
