@@ -25,7 +25,9 @@ def teach_compiled(
     problem: Problem, batch: Batch, stopping: Stopping, dtype: torch.dtype, lifted: bool = False
 ) -> Solved | None:
     """In float32 or float64; None without a kernel. `lifted` is explained in `fixed_sum`."""
-    penalty = problem.penalty
+    penalty, name = problem.penalty, "teach_lifted" if lifted else "teach"
+    if not backend.has(name, problem.device):
+        return None
     alphas: float | Tensor = penalty.alpha
     weights = penalty.weights
     if penalty.row_factors is not None and penalty.frees:  # a kernel's alpha is never zero
@@ -33,5 +35,5 @@ def teach_compiled(
     elif penalty.row_factors is not None:
         alphas = penalty.alpha * penalty.row_factors[:, 0]
     options = alphas, weights, penalty.positive, stopping, dtype is torch.float32
-    found = backend.attempt("teach_lifted" if lifted else "teach", problem.atoms, batch, *options)
+    found = backend.attempt(name, problem.atoms, batch, *options)
     return found and Solved(*found)
