@@ -5,6 +5,7 @@ on a side stream, and no wait for the device within the step.
 """
 
 import functools
+import gc
 import logging
 import threading
 import warnings
@@ -14,7 +15,6 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from lista._core.sampling import send, staged
 from lista.kernels import backend
 
 WARM_UP = 3  # steps
@@ -30,29 +30,25 @@ def side_stream(device: torch.device) -> torch.cuda.Stream:
 
 
 class Replayed:
-    """Calls `step` with its inputs on `device`. Whatever else happens, each call takes one step.
+    """Whatever else happens, each call takes the `step` once.
 
-    The inputs keep their shapes. The step's whole effect is to change the tensors of `state()`,
-    and between steps those may only be changed in place.
+    Its whole effect is to change the tensors of `state()`. Between steps those, and all others that
+    it reads, may only be changed in place.
     """
 
     def __init__(
-        self, step: Callable[..., None], state: Callable[[], list[Tensor]], device: torch.device
+        self, step: Callable[[], object], state: Callable[[], list[Tensor]], device: torch.device
     ) -> None:
         self.step, self.state, self.device = step, state, device
         self.plain, self.trusted, self.taken = device.type != "cuda", False, 0
 
-    def __call__(self, *inputs: Tensor) -> None:
+    def __call__(self) -> None:
         if self.plain:
-            return self.step(*(send(part, self.device) for part in inputs))
+            self.step()
+            return
         with torch.cuda.device(self.device):
             if not self.taken:
-                self.inputs = [
-                    torch.empty(x.shape, dtype=x.dtype, device=self.device) for x in inputs
-                ]
                 self.side, self.graph = side_stream(self.device), torch.cuda.CUDAGraph()
-            for fixed, part in zip(self.inputs, inputs, strict=True):
-                fixed.copy_(staged(part, self.device), non_blocking=True)
             self.taken += 1
             if self.trusted:
                 self.graph.replay()
@@ -67,7 +63,7 @@ class Replayed:
         with _side_work:
             self.side.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(self.side):
-                self.step(*self.inputs)
+                self.step()
             torch.cuda.current_stream().wait_stream(self.side)
 
     def _capture(self) -> None:
@@ -80,17 +76,18 @@ class Replayed:
             try:
                 # If a capture fails, `graph` does not switch back from its stream.
                 with (
+                    _without_collection(),
                     torch.cuda.stream(self.side),
                     torch.cuda.graph(
                         self.graph, stream=self.side, capture_error_mode="thread_local"
                     ),
                 ):
-                    self.step(*self.inputs)  # recorded, not run
+                    self.step()  # recorded, not run
             except Exception as error:
                 self._step_aside(error)
 
     def _compare(self) -> None:
-        """On later inputs than the capture's, so that a value frozen into the graph shows."""
+        """On a later step than the capture's, so that a value frozen into the graph shows."""
         state = [part.detach() for part in self.state()]
         before = [part.clone() for part in state]
 
@@ -105,7 +102,7 @@ class Replayed:
         found = changes()
         for now, then in zip(state, before, strict=True):
             now.copy_(then)
-        self.step(*self.inputs)
+        self.step()
         expected = changes()
         if torch.stack([part.sum() for part in expected]).isfinite().all():  # or else try again
             self.trusted = backend.agree(found, expected, TOLERANCE)
@@ -117,6 +114,18 @@ class Replayed:
         logging.getLogger("lista").warning(notice, cause)
         self.plain = True
         del self.graph
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Freeing a dead graph during a capture would spoil the capture."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,7 +14,7 @@ from lista._core import storage
 from lista._core.chunks import chunks
 from lista._core.errors import ConvergenceWarning
 from lista._core.progress import progress_bar
-from lista._core.sampling import draw_indices, send
+from lista._core.sampling import draw_indices, send, staged
 from lista.encoders.definition import STATE_KEY
 from lista.encoders.trainable import Trainable
 from lista.kernels.graphs import Replayed
@@ -26,6 +26,7 @@ VALIDATIONS = 25
 DIVERGED = 3.0  # times the best validation loss
 BACK_OFF, SMALLEST_RATE = 0.3, 1e-3
 TINY = 1e-30
+PLANNED = 64  # steps whose rates and rows go to a card in one copy
 
 # Called with the step, the model, the training and validation examples and the loss.
 Monitor = Callable[[int, Trainable, Examples, Examples, Loss], None]
@@ -103,21 +104,6 @@ class _Progress:
         """The tensors that a step may change."""
         return [*self.encoder.parameters(), *self.encoder.buffers(), *self.moments()]
 
-    def rates(self, schedule: Schedule) -> Tensor:
-        sizes = (group["size"] for group in self.optimizer.param_groups)
-        rates = [size * self.rate * schedule.rate(self.step) for size in sizes]
-        return torch.tensor(rates, dtype=torch.float64, device="cpu")
-
-    def descend(self, losses: Tensor, rates: Tensor) -> None:
-        self.optimizer.zero_grad()
-        _logarithm(losses).backward()
-        # A graph would freeze a number. Adam warns of `capturable` outside a capture.
-        each = rates.float().unbind() if rates.is_cuda else rates.tolist()
-        capturing = rates.is_cuda and torch.cuda.is_current_stream_capturing()
-        for group, rate in zip(self.optimizer.param_groups, each, strict=True):
-            group.update(lr=rate, capturable=capturing)
-        self.optimizer.step()
-
     def review(self, loss: float) -> None:
         if loss < self.lowest:
             self.lowest, self.best = loss, self._weights()
@@ -144,26 +130,77 @@ class _Progress:
         self.optimizer.load_state_dict({"state": moments, "param_groups": groups})
 
 
-def _stepper(
-    progress: _Progress,
-    training: Examples,
-    loss: Loss,
-    ranks: distributed.Ranks,
-    device: torch.device,
-) -> Callable[[np.ndarray, Tensor], None]:
-    """Takes a step on some rows, at some rates, without waiting for the device."""
-    model = ranks.replicate(progress.encoder.train())
+class _Stepper:
+    """Takes the step that `progress` has reached, without waiting for the device."""
 
-    def step(rows: np.ndarray | Tensor, rates: Tensor) -> None:
-        progress.descend(training.at(rows, device).judge(model, loss)[1], rates)
+    def __init__(
+        self,
+        progress: _Progress,
+        training: Examples,
+        loss: Loss,
+        schedule: Schedule,
+        ranks: distributed.Ranks,
+    ) -> None:
+        self.progress, self.training, self.loss = progress, training, loss
+        self.schedule, self.ranks, self.model = schedule, ranks, ranks.replicate(progress.encoder)
+        self.device, self.replayed = next(self.model.parameters()).device, None
+        if self.device.type == "cuda" and ranks.size == 1 and training.is_on(self.device):
+            # A graph finds each step's rates and rows in the next line of a plan.
+            shape = (
+                PLANNED,
+                min(schedule.batch_size, len(training.rows)) + len(progress.optimizer.param_groups),
+            )
+            self.plan = torch.empty(shape, dtype=torch.float64, device=self.device)
+            self.place = self.plan.new_zeros(1, dtype=torch.long)
+            self.planned, self.planned_rate = range(0), progress.rate
+            self.replayed = Replayed(
+                self._follow_plan, lambda: [self.place, *progress.changing()], self.device
+            )
 
-    if device.type != "cuda" or ranks.size > 1 or not training.is_on(device):
-        return lambda rows, rates: step(rows, send(rates, device))
-    count = len(progress.optimizer.param_groups)  # of the rates, which share one copy with the rows
-    replayed = Replayed(
-        lambda both: step(both[count:].long(), both[:count]), progress.changing, device
-    )
-    return lambda rows, rates: replayed(torch.cat([rates, torch.from_numpy(rows)]))
+    def __call__(self) -> None:
+        step, rate = self.progress.step, self.progress.rate
+        if self.replayed is None:
+            return self._descend(self._rows(step), send(self._rates(step), self.device))
+        if step not in self.planned or rate != self.planned_rate:
+            self.planned, self.planned_rate = range(step, step + PLANNED), rate
+            plan = torch.stack([self._line(ahead) for ahead in self.planned])
+            self.plan.copy_(staged(plan, self.device), non_blocking=True)
+            self.place.zero_()
+        self.replayed()
+
+    def close(self) -> None:
+        """The graph refers back to this, so its memory would wait for the garbage collector."""
+        self.replayed = None
+
+    def _rows(self, step: int) -> np.ndarray:
+        rows, schedule = self.training.rows, self.schedule
+        return rows[
+            self.ranks.share(draw_indices(len(rows), schedule.batch_size, schedule.seed, step))
+        ]
+
+    def _rates(self, step: int) -> Tensor:
+        sizes = (group["size"] for group in self.progress.optimizer.param_groups)
+        rates = [size * self.progress.rate * self.schedule.rate(step) for size in sizes]
+        return torch.tensor(rates, dtype=torch.float64, device="cpu")
+
+    def _line(self, step: int) -> Tensor:
+        return torch.cat([self._rates(step), torch.from_numpy(self._rows(step))])
+
+    def _follow_plan(self) -> None:
+        line, count = self.plan[self.place][0], len(self.progress.optimizer.param_groups)
+        self._descend(line[count:].long(), line[:count])
+        self.place += 1
+
+    def _descend(self, rows: np.ndarray | Tensor, rates: Tensor) -> None:
+        optimizer = self.progress.optimizer
+        optimizer.zero_grad()
+        _logarithm(self.training.at(rows, self.device).judge(self.model, self.loss)[1]).backward()
+        # A graph would freeze a number. Adam warns of `capturable` outside a capture.
+        each = rates.float().unbind() if rates.is_cuda else rates.tolist()
+        capturing = rates.is_cuda and torch.cuda.is_current_stream_capturing()
+        for group, rate in zip(optimizer.param_groups, each, strict=True):
+            group.update(lr=rate, capturable=capturing)
+        optimizer.step()
 
 
 def fit(
@@ -182,18 +219,18 @@ def fit(
     # An earlier release may have saved another form of the network; then training starts again.
     if resumed := storage.section("now", saved).keys() == weights_of(encoder).keys():
         progress.resume(saved)
-    take_step = _stepper(progress, training, loss, ranks, device)
+    encoder.train()
+    take_step = _Stepper(progress, training, loss, schedule, ranks)
     interval = max(10, schedule.steps // VALIDATIONS)
 
     title = f"{hooks.title} {encoder.arch}"
     shown = progress_bar(bool(hooks.title), title, schedule.steps, "step", progress.step)
-    with hooks.checkpoints.running(), shown as bar:
+    with hooks.checkpoints.running(), closing(take_step), shown as bar:
         if hooks.monitor and not resumed:
             hooks.monitor(0, encoder, training, validation, loss)
         while progress.step < schedule.steps and progress.rate >= SMALLEST_RATE:
             step = progress.step = progress.step + 1
-            places = draw_indices(len(training.rows), schedule.batch_size, schedule.seed, step)
-            take_step(training.rows[ranks.share(places)], progress.rates(schedule))
+            take_step()
             if step % interval == 0 or step == schedule.steps:
                 progress.review(ranks.agree(mean_loss(encoder, validation, loss)))
                 if hooks.monitor:

@@ -68,9 +68,9 @@ def assert_same(ours, theirs):
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)
-def test_a_step_is_one_copy_and_a_replay(arch):
+def test_a_step_is_one_replay(arch):
     assert_same(trained("cuda", arch, checkpoints=(steps := Steps())), trained("cpu", arch))
-    assert steps.cost(7) == (2, 0)
+    assert steps.cost(7) == (1, 0)
 
 
 def test_rows_that_do_not_fit_are_sent_without_a_wait(monkeypatch):
@@ -92,6 +92,7 @@ def test_the_graph_sees_a_back_off(monkeypatch):
 
     mean_loss, found = loop.mean_loss, []
     monkeypatch.setattr(loop, "mean_loss", diverges_once)
+    monkeypatch.setattr(loop, "PLANNED", 7)  # so that a plan also runs out
     for device in "cpu", "cuda":
         reviews = iter(range(9))
         found.append(trained(device, steps=20))
@@ -101,7 +102,7 @@ def test_the_graph_sees_a_back_off(monkeypatch):
 def test_a_resumed_run_is_captured_again():
     unbroken = trained("cuda", steps=20, checkpoints=(first := Steps()))
     assert_same(trained("cuda", steps=20, checkpoints=(second := Steps(first.saved))), unbroken)
-    assert len(second.seen) == 10 and second.cost(7) == (2, 0)
+    assert len(second.seen) == 10 and second.cost(7) == (1, 0)
 
 
 def waiting_loss():
@@ -130,13 +131,13 @@ def test_a_step_that_cannot_be_a_graph_is_taken_plainly(loss, cause, caplog, mon
 
 
 def test_values_that_are_not_finite_are_not_blamed_on_the_graph(caplog):
-    total = torch.zeros(2, device="cuda")
-    add = graphs.Replayed(total.add_, lambda: [total], total.device)
-    for value in 1, 1, 1, np.nan:
-        add(torch.full((2,), float(value)))
-    total.zero_()
-    for value in 1, 2, 3:
-        add(torch.full((2,), float(value)))
+    total, term = torch.zeros(2, device="cuda"), torch.zeros(2, device="cuda")
+    add = graphs.Replayed(lambda: total.add_(term), lambda: [total], total.device)
+    for values in (1, 1, 1, np.nan), (1, 2, 3):
+        total.zero_()
+        for value in values:
+            term.fill_(value)
+            add()
     assert add.trusted and total.tolist() == [6, 6] and not caplog.messages
 
 
