@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lista._core.chunks import chunks
+from lista._core.chunks import GPU_SLAB, STREAMED, chunks
 from lista._core.conversion import LazyRows, Rows, to_tensor
 from lista._core.devices import device_of
 from lista._core.errors import InputError
@@ -60,7 +60,8 @@ def as_signals(value: object, name: str = "x") -> Rows:
 
 def require_finite(matrix: Rows, name: str, mask: Rows | None = None) -> None:
     """Refuse NaN and infinity, other than where `mask` is false."""
-    for rows in chunks(len(matrix), matrix.shape[1]):
+    entries = GPU_SLAB if isinstance(matrix, Tensor) and matrix.is_cuda else STREAMED
+    for rows in chunks(len(matrix), matrix.shape[1], entries):
         part = matrix[rows]
         good = part.isfinite() if isinstance(part, Tensor) else np.isfinite(part)
         if mask is not None:

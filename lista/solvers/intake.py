@@ -46,4 +46,5 @@ def like_signals(signals: Rows, *results: Tensor) -> list[Tensor]:
     home, leading = device_of(signals), signals.shape[:-1]
     if len(leading) != 1:
         results = tuple(part.reshape((*leading, *part.shape[1:])) for part in results)
-    return [part if home is CPU and part.is_cpu else part.to(home) for part in results]
+    later = home.type == "cuda"  # an upload need not wait for the card
+    return [p if home is CPU and p.is_cpu else p.to(home, non_blocking=later) for p in results]

@@ -33,8 +33,7 @@ def count(x, atoms, alpha, home="cuda"):
 @pytest.mark.parametrize("home", ["cpu", "cuda"])
 def test_a_slab_the_size_of_patches(home):
     counts = count(*gaussian(8, 100, 100), 0.05, home)
-    handing_back = sum(n for site, n in counts.wait_sites.items() if "solvers/intake.py" in site)
-    assert counts.operations <= 40 and counts.waits - handing_back <= 3
+    assert counts.operations <= 40 and counts.waits <= 3
 
 
 @pytest.mark.slow
