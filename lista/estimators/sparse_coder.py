@@ -47,6 +47,9 @@ class SparseCoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     [[2.0, 0.0]]
     """
 
+    components_: np.ndarray
+    history_: list[float]
+
     def __init__(
         self,
         dictionary: ArrayLike | None = None,

@@ -105,6 +105,9 @@ class DictionaryPlan(NamedTuple):
 class Learner:
     """Atoms that learn from some signals, from the start or from an earlier one's `state`."""
 
+    scale: float
+    limit: float
+
     def __init__(
         self,
         plan: DictionaryPlan,

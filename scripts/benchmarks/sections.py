@@ -79,5 +79,5 @@ SECTIONS: dict[str, Callable[[Setting], Iterator[Any]]] = {
     "scaling": commands.scaling,
     "kills": commands.kills,
 }
-QUICK = "hardware teacher single_rows shapes options dictionary fast_path src_speed"
+QUICK = "hardware teacher single_rows shapes options omp dictionary fast_path src_speed"
 PROFILES = {"full": list(SECTIONS), "quick": QUICK.split()}

@@ -34,9 +34,7 @@ def workloads(setting: Setting) -> Iterator[Workload]:
     if setting.jasper is not None:
         x = loadmat(setting.jasper / "jasperRidge2_R198.mat")["Y"].T / 5000
         atoms = loadmat(setting.jasper / "spectral_library_jasperRidge.mat")["A"].T
-        yield Workload(
-            "Jasper Ridge, 529 atoms of 198", *map(np.ascontiguousarray, (x, atoms)), 0.0
-        )
+        yield Workload("Jasper Ridge, 529 atoms of 198", x.copy("C"), atoms.copy("C"), 0.0)
     yield _mixtures(40_000, 12, 156, smooth=True)
     yield _mixtures(5000, 240, 224, smooth=True)
     yield _mixtures(5000, 88, 1025, smooth=False)

@@ -10,6 +10,9 @@ from numba.core import codegen, compiler
 
 
 class _Library(codegen.JITCodeLibrary):
+    _final_module: Any
+    _linking_libraries: list[Any]
+
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
         passes, builder = self._codegen._function_pass_manager()

@@ -109,7 +109,7 @@ def _take(paths: Paths, slot: int, atom: int, correlation: float, own: float, fl
         return False
     paths.atoms[slot, place], now.length = atom, length
     while True:
-        step, blocker = correlation / curvature, np.int64(-1)
+        step, blocker = correlation / curvature, -1
         for i in range(place if floor == 0 else 0):
             if fit[i] > 0 and codes[i] < step * fit[i]:
                 step, blocker = codes[i] / fit[i], i
@@ -122,7 +122,7 @@ def _take(paths: Paths, slot: int, atom: int, correlation: float, own: float, fl
             inverse.signs[place], now.terms, now.used = 1.0, now.terms + 1, now.used + 1
             return True
         correlation -= step * curvature
-        curvature += inv.release(inverse, now.terms, length, blocker, fit, spare)
+        curvature += inv.release(inverse, now.terms, length, np.int64(blocker), fit, spare)
         codes[blocker], now.terms, now.used = 0.0, now.terms + 1, now.used - 1
 
 
