@@ -42,8 +42,9 @@ def workloads(setting: Setting) -> Iterator[Workload]:
 
 
 def _residuals(work: Workload, codes: Any) -> np.ndarray:
-    codes = dense(codes)
-    return np.linalg.norm(work.x[: len(codes)] - codes @ work.atoms, axis=1)
+    """With a floor, since some pixels are in the library and leave only rounding."""
+    x = work.x[: len(codes := dense(codes))]
+    return np.maximum(*np.linalg.norm([x - codes @ work.atoms, 1e-6 * x], axis=2))
 
 
 def _compared(work: Workload, ours: Any, *peers: Callable[[], Any]) -> str:

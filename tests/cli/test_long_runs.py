@@ -72,7 +72,7 @@ def test_sigterm_saves_first_and_changed_data_is_refused(unbroken, monkeypatch):
     folder, words = unbroken.with_name("stopped"), (*WORDS, "hydra.run.dir=stopped")
     said, status = stop_when(folder, "events.*", signal.SIGTERM, 1000, *words)
     assert status == 128 + signal.SIGTERM and "continue with resume=" in said
-    assert (folder / "stages" / "encoder.safetensors").exists()
+    assert (folder / "stages" / "dictionary_so_far.safetensors").exists()
     monkeypatch.chdir(folder.parent)
     np.save("x.npy", -np.load("x.npy"))
     with pytest.raises(SystemExit, match="not what this run began with"):
