@@ -29,6 +29,12 @@ def test_refusals(job, remedy, monkeypatch):
         job()
 
 
+def test_too_many_atoms_are_refused_whatever_the_memory(monkeypatch):
+    monkeypatch.setattr(memory, "capacity", lambda device: 1e15)
+    with pytest.raises(lista.InputError, match="at most 500,000"):
+        lista.learn_dictionary(X, 10**6, 0.1)
+
+
 def test_lista_on_many_atoms_never_forms_its_square_matrix(monkeypatch):
     monkeypatch.setattr(memory, "capacity", lambda device: 1e9)
     encoder = lista.train_encoder(X[:20], MANY, 0.1, arch="lista", depth=1, steps=1)

@@ -26,7 +26,6 @@ KERNELS = {
         "class_residuals": "cpu.classes",
         "run_program": "cpu.program",
         "teach": "cpu.launch",
-        "teach_lifted": "cpu.launch",
         "pursue": "cpu.pursuit",
         "support_gradients": "cpu.gradients",
     },

@@ -62,6 +62,7 @@ class Penalty(NamedTuple):
             )
         if weights is not None:
             weights = to_tensor(checks.as_real(weights, "weights"))
+            weights = weights if weights.is_floating_point() else weights.double()
             full = checks.broadcast(
                 weights, shape, "weights", "one for each atom, or each code entry"
             )

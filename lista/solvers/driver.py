@@ -31,8 +31,7 @@ def solve_rows(
         size, job = n_rows * n_atoms * dtype.itemsize, f"coding {n_rows:,} rows"
         require_room(size, job, "pass sparse=True, or fewer rows", home)
         plain = dtype.itemsize >= 4 and epsilon is None and not progress
-        plain = plain and not problem.penalty.by_entry and problem.penalty.sum_to is None
-        if plain and home == problem.device == CPU:
+        if plain and not problem.penalty.by_entry and home == problem.device == CPU:
             solved = solver(problem, batch, stopping, dtype)  # it chunks by itself, with no copy
             return solved.codes, solved.gaps.numpy()
     gaps, title = np.empty(n_rows), "solving for codes" if progress else None

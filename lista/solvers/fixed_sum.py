@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from lista._core.chunks import slabs
 from lista.kernels.gap import LEAST_OBJECTIVE
 from lista.problem.dictionary import Dictionary
 from lista.problem.problem import Problem
@@ -30,18 +31,23 @@ def solve_with_sum(
 ) -> Solved:
     wanted = problem.penalty.sum_to
     assert wanted is not None
-    (lifted, height), (signals, mask, init, _) = lift(problem), batch.on(problem.device)
-    mask = None if mask is None else pad(mask, (0, 1), value=True)
-    batch, solved = Batch(pad(signals, (0, 1), value=height * wanted), mask, init), None
+    (lifted, height), solved, device = lift(problem), None, problem.device
     if solver is teach and dtype.itemsize >= 4:  # the CPU teacher can move b as it pivots
-        solved = teach_compiled(lifted, batch, stopping, dtype, lifted=True)
+        solved = teach_compiled(lifted, batch, stopping, dtype, height * wanted)
     if solved is None:
-        codes = signals.new_zeros(len(signals), problem.operator.n_atoms, dtype=dtype)
-        solved = Solved(codes, signals.new_full((len(signals),), torch.inf))
-    if len(pending := (~(solved.gaps <= stopping.tol)).nonzero()[:, 0]):
-        solved.gaps.nan_to_num_(torch.inf, torch.inf)
-        part = lifted.select(pending), batch.select(pending)
-        _search(solved, pending, solver, *part, stopping, wanted, height)
+        codes = torch.zeros(
+            len(batch.signals), problem.operator.n_atoms, dtype=dtype, device=device
+        )
+        solved = Solved(codes, torch.full_like(codes[:, 0], torch.inf, dtype=torch.float64))
+    if (done := solved.gaps.nan_to_num_(torch.inf, torch.inf) <= stopping.tol).all():
+        return solved
+    for rows in slabs(len(done), problem.width, device):
+        if len(pending := (~done[rows]).nonzero()[:, 0]):
+            signals, mask, init, _ = batch.select(rows).on(device).select(pending)
+            mask = None if mask is None else pad(mask, (0, 1), value=True)
+            part = Batch(pad(signals, (0, 1), value=height * wanted), mask, init)
+            pending = pending + rows.start
+            _search(solved, pending, solver, lifted.select(pending), part, stopping, wanted, height)
     return solved
 
 

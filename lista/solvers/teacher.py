@@ -22,10 +22,10 @@ def teach(problem: Problem, batch: Batch, stopping: Stopping, dtype: torch.dtype
 
 
 def teach_compiled(
-    problem: Problem, batch: Batch, stopping: Stopping, dtype: torch.dtype, lifted: bool = False
+    problem: Problem, batch: Batch, stopping: Stopping, dtype: torch.dtype, total: float = 0.0
 ) -> Solved | None:
-    """In float32 or float64; None without a kernel. `lifted` is explained in `fixed_sum`."""
-    penalty, name = problem.penalty, "teach_lifted" if lifted else "teach"
+    """In float32 or float64; None without a kernel. A `total` is h s in `fixed_sum`."""
+    penalty, name = problem.penalty, "teach"
     if not backend.has(name, problem.device):
         return None
     alphas: float | Tensor = penalty.alpha
@@ -34,6 +34,6 @@ def teach_compiled(
         alphas, weights = 1.0, problem.thresholds().expand(-1, problem.operator.n_atoms)
     elif penalty.row_factors is not None:
         alphas = penalty.alpha * penalty.row_factors[:, 0]
-    options = alphas, weights, penalty.positive, stopping, dtype is torch.float32
+    options = alphas, weights, penalty.positive, stopping, dtype is torch.float32, total
     found = backend.attempt(name, problem.atoms, batch, *options)
     return found and Solved(*found)

@@ -36,6 +36,7 @@ EARLY_ALPHA = 0.3  # of the largest useful one
 REVIEW_EVERY = 8  # steps between looks for dead and duplicate atoms
 STREAM_ANNEALING = 8  # minibatches
 MAX_DENSE_ATOMS = 1024
+MAX_ATOMS = 500_000  # the search for twins grows with their square
 
 Callback = Callable[[int, float], object]
 
@@ -121,10 +122,13 @@ class Learner:
         self.plan, self.callback, self.home = plan, callback, device_of(signals)
         self.device = resolve_device(device, self.home, n_atoms * n_rows * width)
         dense = n_atoms <= MAX_DENSE_ATOMS or "code_moments" in state
-        room = 64 * n_atoms * width + 24 * min(plan.batch_size, n_rows) * (width + dense * n_atoms)
+        room = 64 * n_atoms * (width + 40)  # the 40 is for a slab of codes, and their scores
+        room += 24 * min(plan.batch_size, n_rows) * (width + dense * n_atoms)
         require_room(
             room, f"learning {n_atoms:,} atoms", "lower n_atoms or batch_size", self.device
         )
+        if n_atoms > MAX_ATOMS:
+            raise InputError(f"n_atoms must be at most {MAX_ATOMS:,}, not {n_atoms:,}")
         self.signals, self.steps_done = resident(signals, self.device), int(state.get("step", 0))
         self.rows_seen = int(state.get("rows", 0))
         self.scale, self.limit = state["sizes"].tolist() if "sizes" in state else self._sizes()

@@ -11,7 +11,9 @@ import torch
 from sklearn.decomposition import sparse_encode
 from torch import Tensor
 
+from lista._core.timing import Timed
 from lista.solvers.fista import momenta
+from scripts.benchmarks.timing import best
 from scripts.benchmarks.workloads import MissingData
 
 
@@ -56,7 +58,13 @@ def spams(function: str, x: np.ndarray, *matrices: np.ndarray, **options: Any) -
     """Our rows are its Fortran columns, so nothing is copied. Its result is left as columns."""
     call = getattr(_spams_module(), function)
     columns = (np.asfortranarray(matrix.T) for matrix in (x, *matrices))
-    return call(*columns, numThreads=min(len(x), torch.get_num_threads()), **options)
+    return call(*columns, **{"numThreads": min(len(x), torch.get_num_threads())} | options)
+
+
+def best_spams(*args: Any, **options: Any) -> Timed:
+    """On all threads or on one, which is quicker where rows are cheap."""
+    runs = (best(spams, *args, **options, numThreads=n) for n in {1, torch.get_num_threads()})
+    return min(runs, key=lambda run: run.seconds)
 
 
 def scikit_learn(x: np.ndarray, atoms: np.ndarray, alpha: float, algorithm: str) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.linear_model import orthogonal_mp
 
 import lista
-from scripts.benchmarks.peers import dense, spams
+from scripts.benchmarks.peers import best_spams, dense
 from scripts.benchmarks.tables import Table, figure, percent, ratio
 from scripts.benchmarks.timing import best
 from scripts.benchmarks.workloads import Setting, Workload, gaussian, lasso_workloads, unit
@@ -43,7 +43,7 @@ def pursuit(setting: Setting) -> Iterator[Table]:
         for dtype in np.float32, np.float64:
             # Without `eps`, SPAMS returns zeros for float32.
             limits = {"L": count or min(atoms.shape), "eps": squared or 0.0}
-            theirs = best(spams, "omp", x.astype(dtype), atoms.astype(dtype), **limits)
+            theirs = best_spams("omp", x.astype(dtype), atoms.astype(dtype), **limits)
             if (share := np.linalg.norm(x - dense(theirs.result) @ atoms) / errors) < 1.1:
                 times.append((theirs.seconds, share))
         seconds, share = min(times)

@@ -1,13 +1,14 @@
 """Non-negative least squares and the simplex, beside SciPy and SPAMS, at equal residuals."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from scipy.io import loadmat
 from scipy.optimize import nnls
 
-from scripts.benchmarks.peers import dense, spams
+from lista._core.timing import Timed
+from scripts.benchmarks.peers import best_spams, dense
 from scripts.benchmarks.tables import Table, figure, ratio
 from scripts.benchmarks.teacher import cold_solve
 from scripts.benchmarks.timing import best
@@ -47,10 +48,10 @@ def _residuals(work: Workload, codes: Any) -> np.ndarray:
     return np.maximum(*np.linalg.norm([x - codes @ work.atoms, 1e-6 * x], axis=2))
 
 
-def _compared(work: Workload, ours: Any, *peers: Callable[[], Any]) -> str:
+def _compared(work: Workload, ours: Timed, *peers: Timed) -> str:
     """Our speed over the quickest peer with our residuals, or else over the closest."""
     found, exact = [], _residuals(work, ours.result)
-    for seconds, codes in map(best, peers):
+    for seconds, codes in peers:
         excess = _residuals(work, codes) / exact[: len(dense(codes))] - 1
         if excess.min() < -SAME:
             raise RuntimeError(f"{work.name}: a peer's residual is {-excess.min():.1g} under ours")
@@ -65,20 +66,17 @@ def _measure(work: Workload, setting: Setting) -> list[str]:
     summed = best(cold_solve, x, atoms, 0, sum_to=1, **options)
     singles, columns = (x.astype(np.float32), atoms.astype(np.float32)), atoms.T.copy()
 
-    by_lasso = [
-        lambda a=a: spams("lasso", *a, lambda1=0.0, pos=True) for a in ((x, atoms), singles)
-    ]
+    loop = best(lambda: np.array([nnls(columns, row)[0] for row in x[:SCIPY_ROWS]]))
+    lassos = [best_spams("lasso", *pair, lambda1=0.0, pos=True) for pair in ((x, atoms), singles)]
+    # Its default, which has no Gram matrix, is two to ten times slower.
+    simplex = best_spams("decompSimplex", x, atoms, computeXtX=True)
     return [
         work.name,
         figure(len(x) / free.seconds),
-        _compared(work, free, lambda: np.array([nnls(columns, row)[0] for row in x[:SCIPY_ROWS]])),
-        _compared(work, free, *by_lasso),
+        _compared(work, free, loop),
+        _compared(work, free, *lassos),
         figure(len(x) / summed.seconds),
-        _compared(
-            work,
-            summed,
-            *(lambda g=g: spams("decompSimplex", x, atoms, computeXtX=g) for g in (True, False)),
-        ),
+        _compared(work, summed, simplex),
     ]
 
 

@@ -6,6 +6,7 @@ import torch
 from scipy.optimize import linprog, minimize, nnls
 
 import lista
+from lista.problem.penalty import Penalty
 from tests.helpers import coherent, gaussian, textbook_gap, unit
 
 
@@ -167,6 +168,19 @@ def test_a_row_with_every_atom_barred():
     with pytest.warns(lista.ConvergenceWarning, match="infeasible"):
         found = lista.solve(x, atoms, 0.1, weights=weights, sum_to=1)
     assert found.infeasible.tolist() == [False, True] and not found.codes[1].any()
+
+
+def test_leaving_out_makes_no_matrix_of_rows_by_atoms(monkeypatch):
+    sizes, select = [], Penalty.select
+
+    def watched(*args):
+        sizes.append((penalty := select(*args)).weights.numel())
+        return penalty
+
+    monkeypatch.setattr(Penalty, "select", watched)
+    _, atoms = gaussian(1, 3000, 3)
+    lista.solve(atoms, atoms, 0.9, exclude=np.arange(3000), sparse=True)
+    assert max(sizes) < 3000**2 / 2
 
 
 @pytest.mark.parametrize("positive", [False, True])

@@ -111,7 +111,7 @@ def differentiate_rows(
         count = _find_support(codes[row], block.support[0])
         if count > len(sub.gram):
             sub = active_set.allocate(whole_vectors(count + count // 4), source, atoms.ridge)
-        load_signals(block, signals[row : row + 1], mask[row : row + 1], moved[:0])
+        load_signals(block, signals[row : row + 1], mask[row : row + 1], moved[:0], np.float64(0))
         block.counts[0] = count
         _differentiate(atoms, block, sub, codes[row], gradient[row], moved, for_atoms, stop)
         for f in range(signals.shape[1]):

@@ -1,7 +1,5 @@
 """Run the CPU teacher on all threads."""
 
-import functools
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -39,14 +37,17 @@ def teach(
     positive: bool,
     stopping: tuple[float, int],
     single: bool,
-    lifted: bool = False,
+    total: float = 0.0,
 ) -> Found:
-    """Codes, in float32 if `single`, and each row's relative gap and the alpha for its radius."""
+    """Codes, in float32 if `single`, and each row's relative gap and the alpha for its radius.
+
+    With a `total`, the atoms are lifted, and it is the feature that the signals lack.
+    """
     (signals, mask, _, radii), n_atoms = batch, atoms.n_atoms
     levels = to_numpy(alphas, np.float64) if isinstance(alphas, Tensor) else np.array([alphas])
     factors = NO_DOUBLES if weights is None else to_numpy(weights.reshape(-1, n_atoms), np.float64)
-    options = positive, stopping, single, lifted
-    plain = mask is None and radii is None and not lifted and len(factors) <= 1
+    options = positive, stopping, single, total
+    plain = mask is None and radii is None and not total and len(factors) <= 1
     if not (plain and few_atoms.suits(atoms, positive) and stopping[1] > n_atoms):
         return _run(atoms, batch, levels, factors, *options)
     prices = factors[0] if len(factors) else np.ones(n_atoms)
@@ -58,9 +59,6 @@ def teach(
     return torch.from_numpy(codes), torch.from_numpy(gaps), None
 
 
-teach_lifted = functools.partial(teach, lifted=True)
-
-
 def _run(
     atoms: UnitAtoms,
     batch: Lines,
@@ -69,13 +67,13 @@ def _run(
     positive: bool,
     stopping: tuple[float, int],
     single: bool,
-    lifted: bool,
+    total: float,
 ) -> Found:
     signals, mask, init, radii = batch
     n_rows, n_atoms, arrays = len(signals), atoms.n_atoms, atom_arrays(atoms)
     descends = len(arrays[-1]) > 0 and not atoms.points_one_way(positive)
     guesses = atoms.split_from(positive), descends
-    settings = 0.0 if positive else -np.inf, *stopping, *guesses, lifted, single
+    settings = 0.0 if positive else -np.inf, *stopping, *guesses, total > 0, total, single
     codes = np.zeros((n_rows, n_atoms), np.float32 if single else np.float64)
     results, interrupted, lacks_spectrum = np.empty((n_rows, 2)), np.zeros(1, bool), False
     height = BLOCK_ROWS * (1 if atoms.has_gram else 3)

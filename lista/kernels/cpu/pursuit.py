@@ -252,7 +252,7 @@ def pursue_rows(
     for first in range(0, len(signals), height):
         part = slice(first, first + height)
         count, n_pending = len(signals[part]), 0
-        load_signals(block, signals[part], mask[part], radii[part])
+        load_signals(block, signals[part], mask[part], radii[part], np.float64(0))
         if alone:
             multiply(block.targets, block.signals, atoms.panels, count, n, np.bool_(False))
         elif masked:

@@ -41,7 +41,8 @@ def set_level(block: Block, row: int, alpha: float, typical: float, free: bool) 
 
 
 @routine
-def load_signals(block: Block, signals: Array, mask: Array, radii: Array) -> None:
+def load_signals(block: Block, signals: Array, mask: Array, radii: Array, total: float) -> None:
+    """A `total` that is not zero is one more feature of each signal, for lifted atoms."""
     n_features, width = signals.shape[1], block.signals.shape[1]
     whole = n_features - n_features % LANES64
     for row in range(len(signals)):
@@ -55,6 +56,10 @@ def load_signals(block: Block, signals: Array, mask: Array, radii: Array) -> Non
         for f in range(width if len(mask) else 0):
             visible = f < n_features and mask[row, f]
             scaled[f], block.observed[row, f] = (scaled[f], 1.0) if visible else (0.0, 0.0)
+        if total:
+            scaled[n_features] = total
+        if total and len(mask):
+            block.observed[row, n_features] = 1.0
         for f in range(0, width, LANES64):
             top = simd.maximum(simd.absolute(load(scaled, f)), top)
         factor = math.ldexp(1.0, min(max(-math.frexp(simd.lane_max(top))[1], -1000), 1000))
@@ -62,7 +67,7 @@ def load_signals(block: Block, signals: Array, mask: Array, radii: Array) -> Non
             store(scaled, f, load(scaled, f) * factor)
         facts, block.counts[row] = block.facts[row], 0
         facts.scale, facts.radius = 1 / factor, radii[row] * factor if len(radii) else 0.0
-        facts.norm, facts.total = np.sqrt(dot(scaled, scaled, width)), scaled[n_features - 1]
+        facts.norm, facts.total = np.sqrt(dot(scaled, scaled, width)), total * factor
 
 
 @inlined

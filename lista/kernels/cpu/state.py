@@ -40,6 +40,7 @@ class Settings(NamedTuple):
     split_from: float  # the difficulty over which ADMM makes the guess
     descends: bool  # whether coordinate descent makes the others
     lifted: bool
+    total: float  # the lifted feature of a code with the right sum
     single: bool  # whether codes are returned in float32
 
 

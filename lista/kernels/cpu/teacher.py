@@ -84,7 +84,7 @@ def _judge(
 def teach_rows(
     atom_arrays: tuple[Array, ...],
     spectrum_arrays: tuple[Array, ...],
-    options: tuple[float, float, int, float, bool, bool, bool],
+    options: tuple[float, float, int, float, bool, bool, float, bool],
     height: int,
     signals: Array,
     mask: Array,
@@ -117,7 +117,7 @@ def teach_rows(
     for first in range(0, len(signals), height):
         part = slice(first, first + height)
         rows = pending[: len(signals[part])]
-        load_signals(block, signals[part], mask[part], radii[part])
+        load_signals(block, signals[part], mask[part], radii[part], settings.total)
         for row in range(len(rows)):
             if own_weights:
                 typical, free = load_weights(atoms, weights, first + row, block.weights[row])
