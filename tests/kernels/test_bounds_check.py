@@ -9,6 +9,7 @@ import pytest
 from lista.kernels.cpu import simd
 from lista.kernels.cpu.arrays import scratch
 from lista.kernels.cpu.jit import routine
+from lista.kernels.cpu.linking import KernelCompiler
 from lista.kernels.cpu.matmul import multiply
 from lista.kernels.cpu.simd import LANES64
 
@@ -46,14 +47,18 @@ def load_part(rows, over):
 )
 def test_a_step_into_the_next_row_of_scratch_is_caught(touch):
     helper = routine(touch)
-    run = numba.njit(lambda over: helper(scratch(3, LANES64, np.float64), over))
+    run = numba.njit(pipeline_class=KernelCompiler)(
+        lambda over: helper(scratch(3, LANES64, np.float64), over)
+    )
     run(0)
     with pytest.raises(IndexError):
         run(1)
 
 
 def test_a_product_that_outgrows_any_of_its_arrays_is_caught():
-    run = numba.njit(lambda *arrays: multiply(*arrays, 6, LANES64, False))
+    run = numba.njit(pipeline_class=KernelCompiler)(
+        lambda *arrays: multiply(*arrays, 6, LANES64, False)
+    )
     shapes = {"out": (6, LANES64), "left": (6, 3), "panels": (1, 3, LANES64)}
     run(*map(np.zeros, shapes.values()))
     for short in (

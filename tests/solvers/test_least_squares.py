@@ -134,7 +134,7 @@ def test_leaving_each_rows_own_atom_out(program):
     codes = lista.solve(atoms, atoms, **program, exclude=np.arange(40), tol=1e-9).codes
     for row in 0, 17, 39:
         alone = lista.solve(atoms[row], np.delete(atoms, row, 0), **program, tol=1e-9).codes
-        np.testing.assert_allclose(codes[row], np.insert(alone, row, 0), atol=1e-4)
+        np.testing.assert_allclose(codes[row], np.insert(alone.numpy(), row, 0), atol=1e-4)
     pairs = np.stack([np.arange(40), np.full(40, -1)], 1)
     assert lista.solve(atoms, atoms, **program, exclude=pairs, tol=1e-9).codes.equal(codes)
 

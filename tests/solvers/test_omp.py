@@ -45,7 +45,7 @@ def test_a_mask_is_the_same_as_leaving_entries_out(shape):
     for row, seen, code in zip(x, mask, codes, strict=True):
         expected = orthogonal_mp(unit(atoms[:, seen]).T, row[seen], n_nonzero_coefs=4)
         np.testing.assert_allclose(
-            code * np.linalg.norm(atoms[:, seen], axis=1), expected, atol=1e-9
+            code.numpy() * np.linalg.norm(atoms[:, seen], axis=1), expected, atol=1e-9
         )
 
 

@@ -12,6 +12,7 @@ from lista.kernels.cpu.gram import padded_gram
 from lista.kernels.cpu.jit import kernel
 from lista.kernels.cpu.matmul import pack, pack_roughly
 from lista.kernels.cpu.simd import LANES64, load, store
+from lista.kernels.cpu.threads import run_chunks
 from lista.kernels.unit_atoms import UnitAtoms
 
 CHUNK_ENTRIES = 2**17  # of the signals that one call of a kernel takes
@@ -60,7 +61,8 @@ def atom_arrays(atoms: UnitAtoms) -> tuple[Array, ...]:
             panels = pack(columns[:, :0], np.float64), pack(columns, np.float32)
         # Pivots alone solve a tiny problem sooner than any guess would help.
         if atoms.has_gram and min(n_atoms, n_features) > warm_start.TINY:
-            coupling = np.negative(gram, aligned_zeros(gram.shape, np.float32))
+            coupling = aligned_zeros(gram.shape, np.float32)
+            run_chunks(lambda rows: np.negative(gram[rows], coupling[rows]), n_atoms, 256)
             coupling.ravel()[:: gram.shape[1] + 1] = 0
         atoms.layouts["cpu"] = unit, *panels, units, ridge, gram, coupling
     return atoms.layouts["cpu"]
