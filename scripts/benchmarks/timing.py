@@ -10,6 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
+
 import lista
 from lista._core.timing import Timed, best_of
 
@@ -19,14 +21,21 @@ _LAUNCHER = f"import sys; sys.path.insert(0, {str(Path(lista.__file__).parents[1
 COMMAND = "from lista.cli import main; main()"
 
 
+def _timed(work: Callable[[], Any], budget: float, least: int) -> Timed:
+    threads = torch.get_num_threads()
+    timed = best_of(work, budget, least)
+    torch.set_num_threads(threads)  # SPAMS shares torch's OpenMP, and leaves it at its own count
+    return timed
+
+
 def once(work: Callable[..., Any], *args: Any, **options: Any) -> Timed:
-    return best_of(lambda: work(*args, **options), 0, least=1)
+    return _timed(lambda: work(*args, **options), 0, 1)
 
 
 def best(work: Callable[..., Any], *args: Any, **options: Any) -> Timed:
     """The quickest of two runs, or of as many as fit in BUDGET."""
     time.sleep(SETTLE)
-    return best_of(lambda: work(*args, **options), BUDGET)
+    return _timed(lambda: work(*args, **options), BUDGET, 2)
 
 
 class Process(NamedTuple):
