@@ -1,4 +1,4 @@
-"""pytest -p tests.simulated_gpu.plugin: the whole session has a simulated GPU."""
+"""pytest -p tests.simulated_gpu.plugin: every test has a simulated GPU."""
 
 from contextlib import ExitStack
 

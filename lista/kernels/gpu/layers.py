@@ -14,7 +14,7 @@ from lista.kernels.layers import MAX_TERMS, Layers
 
 BLOCK = 1024
 TRIAL_ROWS = 67  # over one tile
-# For each type in which factors are multiplied: a tile's rows, columns and depth, and its warps.
+# For each type in which factors are multiplied: a tile's rows, columns and terms, and its warps.
 TILES = {
     torch.float32: (tl.float32, 64, 64, 16, 4),
     torch.float16: (tl.float16, 64, 64, 32, 4),
@@ -43,12 +43,12 @@ def _product(  # type: ignore[no-untyped-def]
     columns,
     WIDTH: tl.constexpr,
     INNER: tl.constexpr,
-    DEPTH: tl.constexpr,
+    SPAN: tl.constexpr,
     DTYPE: tl.constexpr,
 ):
     total = tl.zeros((rows.shape[0], columns.shape[1]), tl.float32)
-    for start in range(0, INNER, DEPTH):
-        inner = start + tl.arange(0, DEPTH)
+    for start in range(0, INNER, SPAN):
+        inner = start + tl.arange(0, SPAN)
         across, down = inner[None, :], inner[:, None]
         left = tl.load(left_ptr + rows * INNER + across, real_rows & (across < INNER), 0.0)
         right = tl.load(right_ptr + down * WIDTH + columns, (down < INNER) & (columns < WIDTH), 0.0)
@@ -81,7 +81,7 @@ def layer_kernel(  # type: ignore[no-untyped-def]
     BLOCK: tl.constexpr,  # entries or, with a product, rows
     COLUMNS: tl.constexpr = 0,
     INNER: tl.constexpr = 0,
-    DEPTH: tl.constexpr = 0,
+    SPAN: tl.constexpr = 0,
     DTYPE: tl.constexpr = None,
 ):
     """mixed = p * a + q * b + r * c; shrunk = s * shrink(mixed) + t * mixed; both times scale."""
@@ -95,7 +95,7 @@ def layer_kernel(  # type: ignore[no-untyped-def]
         rows = (tl.program_id(0) // across).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)[:, None]
         columns = (tl.program_id(0) % across) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
         places, real = rows * WIDTH + columns, (rows < n_rows) & (columns < WIDTH)
-        total = _product(a_ptr, right_ptr, rows, rows < n_rows, columns, WIDTH, INNER, DEPTH, DTYPE)
+        total = _product(a_ptr, right_ptr, rows, rows < n_rows, columns, WIDTH, INNER, SPAN, DTYPE)
     total *= _factor(p, columns, WIDTH, KINDS & 3)
     if b_ptr is not None:
         total += tl.load(b_ptr + places, mask=real) * _factor(q, columns, WIDTH, (KINDS >> 2) & 3)
@@ -140,9 +140,9 @@ def launch(
     if right is None:
         programs, sizes = triton.cdiv(n_rows * width, BLOCK), {"BLOCK": BLOCK}
     else:
-        dtype, height, columns, depth, warps = TILES[form.dtype]
+        dtype, height, columns, span, warps = TILES[form.dtype]
         programs = triton.cdiv(n_rows, height) * triton.cdiv(width, columns)
-        sizes = {"BLOCK": height, "COLUMNS": columns, "INNER": form.inner, "DEPTH": depth}
+        sizes = {"BLOCK": height, "COLUMNS": columns, "INNER": form.inner, "SPAN": span}
         sizes |= {"DTYPE": dtype, "num_warps": warps}
     inputs = right, *values, *[None] * (MAX_TERMS - len(values)), *factors, scale
     layer_kernel[(programs,)](
