@@ -128,3 +128,13 @@ def test_class_residuals_match_numpy():
         fits = np.stack([(codes * (labels == label)) @ atoms for label in range(3)], 1)
         scores = lista.SRC(alpha=0.1, device="cpu").fit(atoms, labels).decision_function(x)
         np.testing.assert_allclose(-scores, np.linalg.norm(x[:, None] - fits, axis=2), atol=1e-2)
+
+
+@pytest.mark.filterwarnings("ignore::lista.ConvergenceWarning")
+@pytest.mark.parametrize("n_atoms", [5, 30])
+def test_huge_codes_do_not_pass_once_rounding_has_spoiled_their_fit(n_atoms):
+    x, atoms = gaussian(20_000, n_atoms, 2)
+    x, atoms = x.astype(np.float32), atoms * [1, 1e-4] @ [[0.6, 0.8], [-0.8, 0.6]]
+    found = lista.solve(x, atoms, 0, positive=True)
+    residuals = np.linalg.norm(x - found.codes.double().numpy() @ atoms, axis=1)
+    assert residuals[found.converged].max(initial=0) < 1.1e-6

@@ -100,7 +100,8 @@ def _conclude(
         objective, gap = objective - left * left / 2, gap + (due - left) * (due + left) / 2
         if not abs(due - left) <= SUM_SLACK * facts.total:
             facts.objective = np.inf
-    gap = abs(gap + (facts.objective - objective) * facts.borrows)
+    # A gap that noise has made negative must not cancel what rounding the code adds.
+    gap = abs(abs(gap) + (facts.objective - objective) * facts.borrows)
     least = facts.free * LEAST_OBJECTIVE * facts.norm * facts.norm / 2
     facts.gap = (min(gap, facts.objective) if facts.free else gap) / max(facts.objective, least)
 

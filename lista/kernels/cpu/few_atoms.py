@@ -156,10 +156,15 @@ def solve_few(
             objective, gap = _certify(gram, targets, bars, rounded, j, floor, slack)
             if free:  # the dual point is that of the code before rounding
                 exact, gap = _certify(gram, targets, bars, codes, j, floor, slack)
-                gap = simd.minimum(simd.absolute(gap + objective - exact), simd.absolute(objective))
+                gap = simd.minimum(
+                    simd.absolute(simd.absolute(gap) + objective - exact), simd.absolute(objective)
+                )
                 objective = simd.maximum(square * (LEAST_OBJECTIVE / 2), objective)
             # Under this, the squares that made the objective may have lost its digits.
             doubt = simd.maximum(square * (LEAST_OBJECTIVE / 4), 1e-250)
+            for atom in range(n):
+                code = load(codes, (atom, j))
+                doubt = simd.maximum(code * code * (LEAST_OBJECTIVE / 100), doubt)
             store(
                 found,
                 j,
