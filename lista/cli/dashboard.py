@@ -112,10 +112,9 @@ def _measure(model: Trainable, examples: Examples, loss: Loss, only_loss: bool) 
 
 def _pictures(encoder: Encoder, rows: Tensor, columns: int | None, title: str) -> Figure:
     """A grid of images where the rows are pixels, and of curves otherwise."""
-    layout, projection = encoder.preprocessing.layout, encoder.preprocessing.projection
+    layout = encoder.preprocessing.layout
     size = layout.get("image_size") or ("patch_size" in layout and [layout["patch_size"]] * 2)
-    if size and projection is not None:
-        rows = rows @ torch.linalg.pinv(projection.cpu())
+    rows = encoder.preprocessing.undo(rows) if size else rows
     rows = rows if size or columns else rows[:MAX_CURVES]
     columns = columns or int(np.ceil(len(rows) ** 0.5))
     lines = -(-len(rows) // columns)

@@ -182,16 +182,19 @@ class Encoder(DefinedModule):
 
         def __getattr__(self, name: str) -> Any: ...  # the tensors from `start`
 
-    def _prepare(self, x: ArrayLike) -> Tensor:
+    def _as_tensor(self, x: ArrayLike, name: str) -> Tensor:
         if not isinstance(x, Tensor):
-            rows = checks.as_real(x, "x")
+            rows = checks.as_real(x, name)
             dtype, device = float_type(rows), next(self.parameters()).device
             x = to_tensor(rows, torch.float32 if device.type == "mps" else dtype).to(device)
         elif x.is_complex():
-            raise InputError("x holds complex numbers; only real ones are supported")
+            raise InputError(f"{name} holds complex numbers; only real ones are supported")
         elif not x.is_floating_point():
             x = x.to(float_type(x))
-        preprocessing = self.preprocessing
+        return x
+
+    def _prepare(self, x: ArrayLike) -> Tensor:
+        x, preprocessing = self._as_tensor(x, "x"), self.preprocessing
         if not torch.jit.is_tracing():
             checks.require_features(x, preprocessing.n_inputs)
         return x if preprocessing.is_identity else preprocessing(x)
@@ -211,6 +214,26 @@ class Encoder(DefinedModule):
             raise InputError(f"depth must be at most {self.depth}, not {depth}")
         network = Network(self.unroll, depth, self.options, self.positive, self.network.scales)
         return network(self._prepare(x), self.derive(), self.training)
+
+    def decode(self, codes: ArrayLike, like: ArrayLike | None = None) -> Tensor:
+        """Returns the signals that codes (..., n_atoms) stand for, in the space of the input.
+
+        Where the preprocessing removes each row's mean or scale, pass the rows that were coded as
+        `like`, to have those back too.
+
+        >>> lista.encoders.LISTA(2 * torch.eye(2), 1.0).decode([[3.0, 0.5]]).tolist()
+        [[6.0, 1.0]]
+        """
+        codes, atoms = self._as_tensor(codes, "codes"), self._definition.dictionary
+        if codes.shape[-1:] != atoms.shape[:1]:
+            found = tuple(codes.shape)
+            raise InputError(f"codes must have the shape (..., {len(atoms)}), not {found}")
+        if like is not None:
+            like = self._as_tensor(like, "like").to(codes.device)
+            if like.shape != (shape := (*codes.shape[:-1], self.preprocessing.n_inputs)):
+                raise InputError(f"like must have the shape {shape}, not {tuple(like.shape)}")
+        wide = codes.to_dense().to(torch.promote_types(codes.dtype, torch.float32))
+        return self.preprocessing.undo(wide @ atoms.to(wide), like).to(codes.dtype)
 
     def record(self) -> Program | None:
         """The layers as a program for the kernels, if they can be one."""

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from lista._core import checks
 from lista._core.errors import InputError
 from lista._core.images import Layout
+from lista._core.norms import row_norms
 from lista._core.storage import Tensors
 
 NORMS = ("none", "unit", "std")
@@ -50,8 +51,7 @@ class Preprocessing(nn.Module):
         if self.norm != "none":  # first to a scale whose squares are safe
             largest = x.abs().amax(-1, keepdim=True).detach()
             x = x / torch.where(largest > 0, largest, 1)
-        if self.projection is not None:
-            x = (x.to(self.projection.dtype) @ self.projection).to(x.dtype)
+        x = self._project(x)
         if self.center:
             x = x - x.mean(-1, keepdim=True)
         if self.norm != "none":
@@ -60,6 +60,27 @@ class Preprocessing(nn.Module):
             floor = torch.finfo(x.dtype).eps * self.n_features**0.5 * self.center
             x = x / torch.where(norms <= floor, torch.inf, norms)
         return x * self.n_features**0.5 if self.norm == "std" else x
+
+    def _project(self, x: Tensor) -> Tensor:
+        if self.projection is None:
+            return x
+        return (x.to(self.projection.dtype) @ self.projection).to(x.dtype)
+
+    def undo(self, features: Tensor, like: Tensor | None = None) -> Tensor:
+        """The shortest raw rows that have these features.
+
+        A row's own mean and scale are not in its features: they come from the raw rows `like`.
+        """
+        if like is not None:
+            own = self._project(like).to(features.dtype)
+            mean = own.mean(-1, keepdim=True) * self.center
+            if self.norm != "none":
+                norms = row_norms((own - mean).reshape(-1, self.n_features)).view_as(mean)
+                features = features * norms / (self.n_features**0.5 if self.norm == "std" else 1)
+            features = features + mean
+        if self.projection is None:
+            return features
+        return features @ torch.linalg.pinv(self.projection.to(features))
 
     def describe(self) -> tuple[dict[str, Any], Tensors]:
         names = "n_inputs", "center", "norm", "layout"
