@@ -22,9 +22,12 @@ LIBRARIES = {"cpu": "numba", "cuda": "Triton"}
 KERNELS = {
     "cpu": {
         "matmul": "cpu.matmul",
+        "rough_product": "cpu.rough",
         "gram": "cpu.gram",
         "class_residuals": "cpu.classes",
         "run_program": "cpu.program",
+        "run_for_gradients": "cpu.backward",
+        "run_backward": "cpu.backward",
         "teach": "cpu.launch",
         "pursue": "cpu.pursuit",
         "support_gradients": "cpu.gradients",

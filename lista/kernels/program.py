@@ -1,6 +1,6 @@
 """Record an encoder's layers once, as steps for a kernel, if they use nothing but `Layers`.
 
-A program holds no weights, only where to find them: each run reads them afresh.
+A program holds no weights, only where to find them: each run reads them afresh, unless `frozen`.
 """
 
 from collections.abc import Callable
@@ -127,7 +127,8 @@ class Program(NamedTuple):
     positive: bool
     recorded: _Recorder
     result: _Value
-    layouts: dict[str, Any]  # kernels keep their own here
+    layouts: dict[Any, Any]  # kernels keep their own here
+    frozen: bool = False  # its weights never change, so kernels may keep their layouts too
 
 
 def record(

@@ -16,6 +16,14 @@ URGENCY = 8.0  # how much more an imbalance counts within the support than outsi
 matmul = torch.matmul
 
 
+def rough_product(rows: Tensor, matrix: Tensor, layouts: object) -> Tensor:
+    """rows @ matrix in float32, to two digits or more, without gradients.
+
+    A kernel keeps its own layout of the matrix in the dictionary `layouts`.
+    """
+    return (rows.float() @ matrix.float()).detach().float()
+
+
 def gram(rows: Tensor) -> Tensor:
     return rows @ rows.T
 

@@ -66,7 +66,7 @@ def device_estimates(setting: Setting) -> Iterator[Table]:
         for n_atoms in 100, 400:
             for arch in "admm", "lista":
                 encoder = ARCHITECTURES[arch](gaussian(1, n_atoms, 100)[1], 0.5).cuda().eval()
-                paths = encoder.network.fused, encoder.network.in_torch
+                paths = partial(encoder.network, training=False), encoder.network.in_torch
                 pairs, weights = [], encoder.derive()
                 for size, autocast in (SMALL, False), (LARGE, False), (LARGE, True):
                     with torch.autocast("cuda", torch.bfloat16, autocast):

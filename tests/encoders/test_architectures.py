@@ -87,7 +87,7 @@ def test_the_fast_path_matches_torch(arch, shape, positive):
     )
     with torch.no_grad():
         fast = encoder(x)
-    plain = encoder.train()(x).detach()
+    plain = encoder.network.in_torch(x, encoder.derive()).detach()
     torch.testing.assert_close(fast, plain, atol=1e-4, rtol=1e-5)
     assert not positive or fast.min() >= 0
 
@@ -107,7 +107,7 @@ def test_the_fast_path_reads_each_matrix_of_a_custom_network():
 
     x, atoms = (torch.tensor(part).float() for part in gaussian(300))
     encoder = TwoDescents(atoms, 0.1, 3)
-    torch.testing.assert_close(encoder.eval()(x), encoder.train()(x))
+    torch.testing.assert_close(encoder.eval()(x), encoder.network.in_torch(x, encoder.derive()))
 
 
 @pytest.mark.parametrize("arch", ["lista", "lfista"])

@@ -101,7 +101,7 @@ def test_the_teacher_meets_a_bound_on_the_residual():
 def check_encoder(arch, x, atoms, alpha, positive=False):
     encoder = ARCHITECTURES[arch](atoms, alpha, 2, positive=positive)
     x = torch.tensor(x, dtype=torch.float32)
-    plain = encoder.train()(x).detach()  # a gradient is wanted, so torch runs the layers
+    plain = encoder.network.in_torch(x, encoder.derive()).detach()
     with torch.no_grad():
         torch.testing.assert_close(encoder.eval()(x), plain, atol=1e-4, rtol=1e-4)
 

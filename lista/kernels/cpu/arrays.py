@@ -1,6 +1,8 @@
 """Padded, aligned arrays and the vector loops that several kernels share."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,12 +19,15 @@ def padded(length: int) -> int:
     return (length + LANES32 - 1) // LANES32 * LANES32
 
 
-def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
-    """Zeros that start on a vector boundary: a load across cache lines costs double."""
+def aligned(make: Callable[..., Array], shape: tuple[int, ...], dtype: Any) -> Array:
+    """An array that starts on a vector boundary: a load across cache lines costs double."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + VECTOR_BYTES, np.uint8)
+    raw = make(size + VECTOR_BYTES, np.uint8)
     start = -raw.ctypes.data % VECTOR_BYTES
     return raw[start : start + size].view(dtype).reshape(shape)
+
+
+aligned_zeros, aligned_empty = partial(aligned, np.zeros), partial(aligned, np.empty)
 
 
 def pad(array: Array, dtype: Any, fill: float = 0.0) -> Array:

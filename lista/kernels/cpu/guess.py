@@ -7,7 +7,8 @@ from lista.kernels.cpu import simd
 from lista.kernels.cpu.arrays import Array, copy, fill, lean, pull, scratch, shrink
 from lista.kernels.cpu.coordinate_descent import coordinate_descent
 from lista.kernels.cpu.jit import allocating, inlined, routine
-from lista.kernels.cpu.matmul import multiply, multiply_roughly
+from lista.kernels.cpu.matmul import multiply
+from lista.kernels.cpu.rough import multiply_roughly, room_for_pairs
 from lista.kernels.cpu.simd import LANES32, LANES64, fma, load, store
 from lista.kernels.cpu.state import AtomArrays, Block, SpectrumPanels
 from lista.kernels.warm_start import DESCENT_STEPS, MAX_ITERATIONS, RELAXATION
@@ -104,12 +105,14 @@ def _split(
         while rounds[count - 1] <= iteration:
             count -= 1
         if iteration:
-            multiply_roughly(latent, reflected, spectrum.down, count, pairs)
+            multiply_roughly(
+                latent, reflected, spectrum.down, (count, width, rank), overwrite, pairs
+            )
         for i in range(count):
             for j in range(0, rank, LANES32):
                 misfit = load(aims, (i, j)) - load(latent, (i, j))
                 store(latent, (i, j), misfit * load(gains, (i, j)))
-        multiply_roughly(update, latent, spectrum.up, count, pairs)
+        multiply_roughly(update, latent, spectrum.up, (count, rank, width), overwrite, pairs)
         for i in range(count):
             base = bases[min(i, len(bases) - 1)]
             for j in range(0, width, LANES32):
@@ -159,6 +162,6 @@ def split(
         scratch(count, block.signals.shape[1], np.float32),
         scratch(np.int64(3), count, np.float32),
         scratch(min(count, len(block.weights)), len(atoms.units), np.float32),
-        scratch(count, len(atoms.units) // 2, np.uint32),
+        room_for_pairs(count, len(atoms.units)),
     )
     _split(atoms, spectrum, floor, block, rows, room, stop)

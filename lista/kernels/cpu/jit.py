@@ -12,13 +12,14 @@ import numba
 from numba.core import event
 
 from lista.kernels.cpu.linking import HelperCompiler, KernelCompiler
+from lista.kernels.cpu.simd import AMX
 
 Kernel = Callable[..., Any]
 
 _FILES = [*(_HERE := Path(__file__).parent).glob("*.py"), *_HERE.parent.glob("*.py")]
 _SOURCES = b"".join(path.read_bytes() for path in sorted(_FILES))
 # numba's cache ignores bounds checks, and builds for two processors race for one file name.
-_BUILD = f"{numba.config.BOUNDSCHECK} {numba.config.CPU_FEATURES}".encode()
+_BUILD = f"{numba.config.BOUNDSCHECK} {numba.config.CPU_FEATURES} {AMX}".encode()
 _DIGEST = hashlib.sha256(_SOURCES + _BUILD).hexdigest()[:10]
 
 

@@ -10,7 +10,8 @@ from lista.kernels.cpu import simd
 from lista.kernels.cpu.arrays import Array, aligned_zeros, dot, pad, padded
 from lista.kernels.cpu.gram import padded_gram
 from lista.kernels.cpu.jit import kernel
-from lista.kernels.cpu.matmul import pack, pack_roughly
+from lista.kernels.cpu.matmul import pack
+from lista.kernels.cpu.rough import pack_roughly
 from lista.kernels.cpu.simd import LANES64, load, store
 from lista.kernels.cpu.threads import run_chunks
 from lista.kernels.unit_atoms import UnitAtoms

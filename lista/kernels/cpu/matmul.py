@@ -16,7 +16,7 @@ from torch import Tensor
 
 from lista.kernels.cpu import simd
 from lista.kernels.cpu.arrays import Array, aligned_zeros, lanes, padded
-from lista.kernels.cpu.jit import inlined, kernel, routine
+from lista.kernels.cpu.jit import kernel, routine
 from lista.kernels.cpu.threads import run_chunks
 
 TILE_ROWS = 6
@@ -32,15 +32,6 @@ def pack(matrix: Array, dtype: Any) -> Array:
     for panel, start in zip(panels, range(0, columns, width), strict=True):
         panel[:, : columns - start] = matrix[:, start : start + width]
     return panels
-
-
-def pack_roughly(matrix: Array) -> Array:
-    """`pack`, for `multiply_roughly`: pairs of rows in bfloat16, where that is quicker."""
-    if not simd.FAST_BFLOAT16:
-        return pack(matrix, np.float32)
-    halves = (matrix.astype(np.float32, order="C").view(np.uint32) + 0x8000) >> 16
-    halves[: len(halves) - 1 : 2] |= halves[1::2] << 16
-    return pack(halves[::2], np.uint32)
 
 
 def _emit_fma(builder: Any, factor: Any, column: Any, total: Any) -> Any:
@@ -142,30 +133,16 @@ def multiply(out: Array, left: Array, panels: Array, rows: int, columns: int, ad
             strip(out, left, panels[column // width], rows, place, resume)
 
 
-if simd.FAST_BFLOAT16:
-
-    @inlined
-    def multiply_roughly(out: Array, left: Array, panels: Array, rows: int, pairs: Array) -> None:
-        """Float32 out[:rows] = left @ right, to two digits or more; `pairs` is uint32 room."""
-        for i in range(rows):
-            for j in range(0, left.shape[1], simd.LANES32):
-                simd.store_pairs(pairs, (i, j // 2), simd.load(left, (i, j)))
-        multiply(out, pairs, panels, rows, out.shape[1], np.bool_(False))
-
-else:
-
-    @inlined
-    def multiply_roughly(out: Array, left: Array, panels: Array, rows: int, pairs: Array) -> None:
-        multiply(out, left, panels, rows, out.shape[1], np.bool_(False))
-
-
 @routine
-def multiply_unpacked(out: Array, left: Array, right: Array, rows: int, panel: Array) -> None:
-    """out[:rows] = left @ right, reading `right` where it lies; `panel` is room for one block.
+def multiply_unpacked(
+    out: Array, left: Array, right: Array, shape: Any, add: bool, panel: Array
+) -> None:
+    """As `multiply`, but reading `right` where it lies; `panel` is room for one block.
 
-    For weights, which may change between calls. Padding in `out` is zeroed.
+    For weights, which may change between calls. `shape` is (rows, inner, columns).
+    The product's padding is zero.
     """
-    (inner, columns), width, step = right.shape, panel.shape[1], lanes(out)
+    (rows, inner, columns), width, step = shape, panel.shape[1], lanes(out)
     for start in range(0, inner, len(panel)):
         span = min(len(panel), inner - start)
         for column in range(0, columns, width):
@@ -175,13 +152,15 @@ def multiply_unpacked(out: Array, left: Array, right: Array, rows: int, panel: A
             corner: Any = start, column
             # A part of a vector cannot be read without a copy. Otherwise one repays itself only
             # over many rows, and where the matrix's rows would share a few cache sets.
-            if count % step or (rows > 4 * TILE_ROWS and columns % 128 == 0):
+            if count % step or (rows > 4 * TILE_ROWS and right.shape[1] % 128 == 0):
                 source, corner = panel, (np.int64(0), np.int64(0))
                 for k in range(span):
                     for j in range(0, count, step):
                         part = simd.load_part(right, (start + k, column + j), count - j)
                         simd.store(panel, (k, j), part)
-            strip(out, left, source, rows, (column, start, span, vectors, *corner), start > 0)
+            strip(
+                out, left, source, rows, (column, start, span, vectors, *corner), add or start > 0
+            )
 
 
 @kernel

@@ -9,18 +9,21 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, codegen, config
-from numba.core.cgutils import intp_t
+from numba.core.cgutils import intp_t, voidptr_t
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 _features = config.CPU_FEATURES  # type: ignore[attr-defined]
 FEATURES = set((codegen.get_host_cpu_features() if _features is None else _features).split(","))
 VECTOR_BYTES = 64 if "+avx512f" in FEATURES else 32 if "+avx" in FEATURES else 16
 REGISTERS = 32 if FEATURES & {"+avx512f", "+neon"} else 16
-# AMD's processors multiply bfloat16 twice as fast as float32. Intel's vector units gain nothing.
-FAST_BFLOAT16 = {"+avx512bf16", "+sse4a"} <= FEATURES
+# Linux grants the matrix unit only to a process that asks for it.
+AMX = {"+avx512bf16", "+amx-bf16", "+amx-tile"} <= FEATURES and torch.cpu._init_amx()
+# AMD's vector units multiply bfloat16 twice as fast as float32. Intel's gain nothing.
+FAST_BFLOAT16 = AMX or {"+avx512bf16", "+sse4a"} <= FEATURES
 LANES32 = VECTOR_BYTES // 4
 LANES64 = VECTOR_BYTES // 8
 
@@ -28,7 +31,7 @@ _INT32 = ir.IntType(32)
 
 
 class Vector(types.Type):
-    """One register of float32 or float64."""
+    """One register of float32, float64, or uint32 that each hold two bfloat16."""
 
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
@@ -183,19 +186,41 @@ def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
     return types.void(array, index, value), lower
 
 
-@intrinsic
-def store_pairs(typing: Any, array: Any, index: Any, value: Any) -> Any:
-    """Write a float32 vector as bfloat16, two to each entry of a uint32 array."""
+def _to_bfloat16(order: list[int]) -> Any:
+    """An intrinsic that rounds the lanes of two float32 vectors into one, in this order."""
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        size = intp_t(LANES32 // 2)
-        address = emit_address(context, builder, signature.args[:2], *args[:2], size)
-        words, halves = (ir.VectorType(ir.IntType(bits), LANES32) for bits in (32, 16))
-        rounded = builder.add(builder.bitcast(args[2], words), words([0x8000] * LANES32))
-        upper = builder.trunc(builder.lshr(rounded, words([16] * LANES32)), halves)
-        builder.store(upper, builder.bitcast(address, halves.as_pointer()), align=1)
+        # llvmlite has no bfloat type. LLVM still reads this older form of the instruction.
+        kind = ir.FunctionType(ir.VectorType(ir.IntType(16), len(order)), [args[0].type] * 2)
+        name = "llvm.x86.avx512bf16.cvtne2ps2bf16.512"
+        both = builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args[::-1])
+        both = builder.shuffle_vector(both, both, ir.VectorType(_INT32, len(order))(order))
+        return builder.bitcast(both, context.get_value_type(signature.return_type))
 
-    return types.void(array, index, value), lower
+    return intrinsic(lambda typing, a, b: (Vector(types.uint32)(a, b), lower))
+
+
+narrow = _to_bfloat16(list(range(2 * LANES32)))
+pair_up = _to_bfloat16([lane + side for lane in range(LANES32) for side in (0, LANES32)])
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Start to bring `array[index]` into the L2 cache. It is safe beyond the array's end."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        view, place = (
+            context.make_array(array)(context, builder, args[0]),
+            cgutils.unpack_tuple(builder, args[1]),
+        )
+        address = builder.bitcast(
+            cgutils.get_item_pointer(context, builder, array, view, place), voidptr_t
+        )
+        kind = ir.FunctionType(ir.VoidType(), [voidptr_t, *[_INT32] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, *map(_INT32, (0, 2, 1))])  # to read, into L2, data
+
+    return types.void(array, types.UniTuple(types.intp, 2)), lower
 
 
 @intrinsic

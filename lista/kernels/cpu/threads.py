@@ -10,6 +10,9 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 import torch
 
+MIN_THREAD_WORK = 2**23  # multiply-adds that repay waking a thread
+CHUNK_WORK = 2**29
+
 
 @functools.cache
 def _pool() -> ThreadPoolExecutor:
@@ -18,6 +21,13 @@ def _pool() -> ThreadPoolExecutor:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def share_of(n_rows: int, work: int, block: int) -> int:
+    """A chunk for `run_chunks`, where each row takes `work` multiply-adds, `block` at a time."""
+    work = max(1, work)
+    chunk = max(-(-n_rows // torch.get_num_threads()), MIN_THREAD_WORK // work, 1)
+    return min(chunk, block * max(1, CHUNK_WORK // (work * block)))
 
 
 def run_chunks(
