@@ -1,5 +1,6 @@
 """`lista train`: data, dictionary, teacher, encoder and evaluation, and SRC if there are labels."""
 
+import dataclasses
 import json
 import shutil
 from contextlib import ExitStack
@@ -16,7 +17,6 @@ from lista._core.conversion import to_tensor
 from lista._core.errors import InputError
 from lista._core.sampling import draw_indices
 from lista.cli import coding, recognition, sources
-from lista.cli.dashboard import Dashboard
 from lista.cli.recognition import Labelled
 from lista.cli.report import report
 from lista.cli.run_folder import CLASSIFIER, ENCODER, METRICS, STAGES
@@ -27,6 +27,7 @@ from lista.data.dataset import printable
 from lista.encoders import Encoder
 from lista.estimators.src import pictures
 from lista.estimators.src.classifier import SRC
+from lista.training.dashboard import Dashboard
 from lista.training.distributed import Ranks, launched_ranks
 from lista.training.evaluation import evaluate
 
@@ -124,7 +125,7 @@ def _work(settings: Train, folder: Path | None, ranks: Ranks) -> None:
                 test = Labelled(rows, dataset.labels[split.test])
                 metrics |= _review_classifier(classifier, half, test, dashboard)
                 metrics |= recognition.cost_of_reducing(classifier, split, test)
-        dashboard.results(settings, metrics)
+        dashboard.results(dataclasses.asdict(settings), metrics)
     write_atomically(folder / METRICS, json.dumps(metrics, indent=2).encode())
 
 

@@ -1,8 +1,8 @@
-"""What a run writes for TensorBoard."""
+"""What training writes for TensorBoard."""
 
-import dataclasses
 import functools
 import io
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +14,26 @@ from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
 from lista._core.images import as_images
-from lista.cli.settings import Train
 from lista.encoders import Encoder
 from lista.encoders.trainable import Trainable
-from lista.estimators.src.learned import Folds
 from lista.training.evaluation import Evaluation, code_error
-from lista.training.examples import Examples, Loss
+from lista.training.examples import Examples, Loss, Minibatch
 from lista.training.loop import Monitor
 
 SAMPLE_ROWS, MAX_ATOMS, RECONSTRUCTIONS, MAX_CURVES = 512, 400, 12, 36
+
+
+# From a model, a minibatch and the model's output for it, to the curves to show beside the loss.
+Measures = Callable[[Trainable, Minibatch, Tensor], dict[str, Tensor]]
+
+
+def code_measures(model: Trainable, batch: Minibatch, codes: Tensor) -> dict[str, Tensor]:
+    found = {"nonzero_share": (codes != 0).double().mean()}
+    if isinstance(model, Encoder):
+        found["objective"] = model.problem(codes.device).objective(batch.signals, codes).mean()
+    if batch.targets is not None and batch.targets.shape == codes.shape:
+        found["code_error"] = code_error(codes, batch.targets)
+    return found
 
 
 class Dashboard:
@@ -37,17 +48,24 @@ class Dashboard:
         if "writer" in vars(self):
             self.writer.close()
 
-    def monitor(self, prefix: str) -> Monitor:
+    def monitor(self, prefix: str = "", measures: Measures = code_measures) -> Monitor:
+        """With a `prefix`, as for a tuned start or a block, it shows only the loss."""
+
+        @torch.no_grad()
         def log(
             step: int, model: Trainable, training: Examples, validation: Examples, loss: Loss
         ) -> None:
             parts = {"training": training} | (
                 {} if validation is training else {"validation": validation}
             )
+            count = SAMPLE_ROWS if model.arch != "robust" else 32
             for part, examples in parts.items():
-                # A tuned start, or a block, shows only its loss.
-                for name, value in _measure(model, examples, loss, bool(prefix)).items():
-                    self.writer.add_scalar(f"{name}/{prefix}{part}", value, step)
+                sample = slice(None, None, -(-len(examples.rows) // count))
+                batch = examples.batch(sample, next(model.parameters()).device)
+                output, losses = batch.judge(model, loss)
+                found = {"loss": losses.mean()} | ({} if prefix else measures(model, batch, output))
+                for name, value in found.items():
+                    self.writer.add_scalar(f"{name}/{prefix}{part}", float(value), step)
 
         return log
 
@@ -78,9 +96,9 @@ class Dashboard:
         title = "Signals (top), rebuilt from exact codes (middle) and from learned ones (bottom)"
         self.figure("encoder/reconstructions", pictures(rows, len(rebuilt[0]), title))
 
-    def results(self, settings: Train, metrics: dict[str, Any]) -> None:
+    def results(self, settings: dict[str, Any], metrics: dict[str, Any]) -> None:
         flat: dict[str, Any] = {}
-        for name, value in dataclasses.asdict(settings).items():
+        for name, value in settings.items():
             flat |= (
                 {f"{name}.{k}": v for k, v in value.items()}
                 if isinstance(value, dict)
@@ -91,23 +109,6 @@ class Dashboard:
         }
         numbers = {f"result/{k}": v for k, v in metrics.items() if isinstance(v, float)}
         self.writer.add_hparams(shown, numbers, run_name=".")
-
-
-@torch.no_grad()
-def _measure(model: Trainable, examples: Examples, loss: Loss, only_loss: bool) -> dict[str, float]:
-    sample = slice(
-        None, None, -(-len(examples.rows) // (SAMPLE_ROWS if model.arch != "robust" else 32))
-    )
-    signals, targets, _ = batch = examples.batch(sample, next(model.parameters()).device)
-    codes, losses = batch.judge(model, loss)
-    if only_loss:
-        return {"loss": float(losses.mean())}
-    found = {"loss": losses.mean(), "nonzero_share": (codes != 0).double().mean()}
-    if isinstance(model, Encoder):
-        found["objective"] = model.problem(signals.device).objective(signals, codes).mean()
-    if isinstance(model, Encoder | Folds) and targets is not None:
-        found["code_error"] = code_error(codes, targets)
-    return {name: float(value) for name, value in found.items()}
 
 
 def _pictures(encoder: Encoder, rows: Tensor, columns: int | None, title: str) -> Figure:
