@@ -19,6 +19,7 @@ from lista._core.devices import CPU, Device, resolve_device, usable, wants_card
 from lista._core.errors import InputError
 
 T = TypeVar("T")
+Batch = TypeVar("Batch", np.ndarray, torch.Tensor)
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Ranks:
     def leads(self) -> bool:
         return self.rank == 0
 
-    def share(self, rows: np.ndarray) -> np.ndarray:
+    def share(self, rows: Batch) -> Batch:
         """This rank's part of a batch, or all of one too small to divide."""
         return rows[self.rank :: self.size] if len(rows) >= self.size else rows
 

@@ -18,19 +18,26 @@ from lista.training.splits import draw_distinct, originals
 
 VALIDATION_SHARE, MAX_VALIDATION_ROWS = 0.1, 4096
 
-# From signals, an encoder's codes, the target codes and any conditions, to a positive value a row.
+# From signals, an encoder's codes, the target codes and any conditions, to a value for each row.
 Loss = Callable[..., Tensor]
 
 
 class Minibatch(NamedTuple):
     signals: Tensor
     targets: Tensor | None
-    conditions: tuple[Tensor, ...]
+    conditions: tuple[Tensor, ...] = ()
 
     def judge(self, model: Callable[..., Tensor], loss: Loss) -> tuple[Tensor, Tensor]:
         """The model's codes, and their losses."""
         codes = model(self.signals, *self.conditions)
         return codes, loss(self.signals, codes, self.targets, *self.conditions)
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> "Minibatch":
+        targets = None if self.targets is None else function(self.targets)
+        return Minibatch(function(self.signals), targets, tuple(map(function, self.conditions)))
+
+    def tensors(self) -> list[Tensor]:
+        return [part for part in (self.signals, self.targets, *self.conditions) if part is not None]
 
 
 class Examples(NamedTuple):
@@ -69,6 +76,14 @@ class Examples(NamedTuple):
         held_out = draw_distinct(copy_of, min(count, MAX_VALIDATION_ROWS), seed)
         rest = self.rows if held_out.all() else self.rows[~held_out]
         return self._replace(rows=rest), self._replace(rows=self.rows[held_out])
+
+
+class Stream(NamedTuple):
+    """Minibatches that are made as they are needed, on any device."""
+
+    # From the step's number, which starts at 1. If nothing else decides it, a run can be resumed.
+    draw: Callable[[int], Minibatch]
+    sample: Examples  # like those drawn, to choose a start on and to plot
 
 
 def kept_on(device: torch.device, *sets: Examples) -> list[Examples]:

@@ -20,7 +20,7 @@ from lista.encoders.trainable import Trainable
 from lista.kernels.graphs import Replayed
 from lista.training import distributed
 from lista.training.checkpoints import Checkpoints, State
-from lista.training.examples import Examples, Loss, kept_on
+from lista.training.examples import Examples, Loss, Minibatch, Stream, kept_on
 
 VALIDATIONS = 25
 DIVERGED = 3.0  # times the best validation loss
@@ -30,6 +30,10 @@ PLANNED = 64  # steps whose rates and rows go to a card in one copy
 
 # Called with the step, the model, the training and validation examples and the loss.
 Monitor = Callable[[int, Trainable, Examples, Examples, Loss], None]
+# One for each validation. The training loss is the mean over the steps since the one before,
+# and at step 0 that of one minibatch.
+Entry = dict[str, float]
+ENTRY = ("step", "training_loss", "validation_loss", "lr_factor")
 
 
 @dataclass(frozen=True)
@@ -37,10 +41,11 @@ class Schedule:
     steps: int
     batch_size: int
     seed: int
+    lr_factor: float = 1.0  # on the model's `step_sizes`
 
     def rate(self, step: int) -> float:
         """A short warm-up, then a straight line to zero."""
-        return min(step / min(50, self.steps / 4), 1 - (step - 1) / self.steps)
+        return self.lr_factor * min(step / min(50, self.steps / 4), 1 - (step - 1) / self.steps)
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,7 @@ class Hooks:
     monitor: Monitor | None = None
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
     ranks: distributed.Ranks = field(default_factory=distributed.Ranks)
+    callback: Callable[[Entry], bool] | None = None  # after each validation; True ends training
 
 
 @contextmanager
@@ -87,12 +93,15 @@ def set_weights(model: Trainable, weights: State) -> None:
 class _Progress:
     """All that a resumed run needs."""
 
-    def __init__(self, encoder: Trainable, loss: float) -> None:
+    def __init__(self, encoder: Trainable, training_loss: float, loss: float) -> None:
         self.encoder, self.step, self.rate, self.lowest = encoder, 0, 1.0, loss
         sizes = encoder.step_sizes()
         groups = [{"params": [p], "size": sizes[name]} for name, p in encoder.named_parameters()]
-        self.optimizer = torch.optim.Adam(groups, betas=(0.9, 0.99), eps=1e-12, fused=True)
+        self.optimizer = encoder.optimizer(groups)
         self.best = self._weights()
+        self.history = [dict(zip(ENTRY, (0, training_loss, loss, 0.0), strict=True))]
+        device = next(encoder.parameters()).device
+        self.losses = torch.zeros((), device=device)  # their sum since the last validation
 
     def _weights(self) -> State:
         return {name: value.detach().clone() for name, value in weights_of(self.encoder).items()}
@@ -102,12 +111,16 @@ class _Progress:
 
     def changing(self) -> list[Tensor]:
         """The tensors that a step may change."""
-        return [*self.encoder.parameters(), *self.encoder.buffers(), *self.moments()]
+        return [*self.encoder.parameters(), *self.encoder.buffers(), *self.moments(), self.losses]
 
-    def review(self, loss: float) -> None:
+    def review(self, loss: float, schedule: Schedule) -> None:
+        mean = float(self.losses) / (self.step - self.history[-1]["step"])
+        values = self.step, mean, loss, self.rate * schedule.rate(self.step)
+        self.history.append(dict(zip(ENTRY, values, strict=True)))
+        self.losses.zero_()
         if loss < self.lowest:
             self.lowest, self.best = loss, self._weights()
-        elif not loss <= DIVERGED * self.lowest:
+        elif not loss <= self.lowest + (DIVERGED - 1) * abs(self.lowest):
             set_weights(self.encoder, self.best)
             for moment in self.moments():  # in place, where a graph will look for them
                 moment.zero_()
@@ -118,12 +131,17 @@ class _Progress:
         state = storage.prefixed("now", self._weights()) | storage.prefixed("best", self.best)
         for index, moments in self.optimizer.state_dict()["state"].items():
             state |= storage.prefixed(f"adam.{index}", moments)
-        return state | {"numbers": numbers}
+        history = numbers.new_tensor([[*entry.values()] for entry in self.history])
+        return state | {"numbers": numbers, "history": history, "losses": self.losses.clone()}
 
     def resume(self, state: State) -> None:
         step, self.rate, self.lowest = state["numbers"].tolist()
         self.step, self.best = int(step), storage.section("best", state)
         set_weights(self.encoder, storage.section("now", state))
+        if "history" in state:
+            rows = state["history"].tolist()
+            self.history = [dict(zip(ENTRY, (int(at), *rest), strict=True)) for at, *rest in rows]
+            self.losses.copy_(state["losses"])
         groups = self.optimizer.state_dict()["param_groups"]
         moments = {index: storage.section(f"adam.{index}", state) for index in range(len(groups))}
         moments = {index: saved for index, saved in moments.items() if saved}
@@ -136,7 +154,7 @@ class _Stepper:
     def __init__(
         self,
         progress: _Progress,
-        training: Examples,
+        training: Examples | Stream,
         loss: Loss,
         schedule: Schedule,
         ranks: distributed.Ranks,
@@ -144,12 +162,12 @@ class _Stepper:
         self.progress, self.training, self.loss = progress, training, loss
         self.schedule, self.ranks, self.model = schedule, ranks, ranks.replicate(progress.encoder)
         self.device, self.replayed = next(self.model.parameters()).device, None
-        if self.device.type == "cuda" and ranks.size == 1 and training.is_on(self.device):
+        self.held: Minibatch | None = None  # where a graph finds a stream's minibatch
+        at_hand = isinstance(training, Stream) or training.is_on(self.device)
+        capturable = "capturable" in progress.optimizer.defaults
+        if self.device.type == "cuda" and ranks.size == 1 and at_hand and capturable:
             # A graph finds each step's rates and rows in the next line of a plan.
-            shape = (
-                PLANNED,
-                min(schedule.batch_size, len(training.rows)) + len(progress.optimizer.param_groups),
-            )
+            shape = PLANNED, len(self._line(1))
             self.plan = torch.empty(shape, dtype=torch.float64, device=self.device)
             self.place = self.plan.new_zeros(1, dtype=torch.long)
             self.planned, self.planned_rate = range(0), progress.rate
@@ -160,7 +178,10 @@ class _Stepper:
     def __call__(self) -> None:
         step, rate = self.progress.step, self.progress.rate
         if self.replayed is None:
-            return self._descend(self._rows(step), send(self._rates(step), self.device))
+            return self._descend(self._batch(step), send(self._rates(step), self.device))
+        if isinstance(self.training, Stream) and not self._hold(batch := self._batch(step)):
+            self.planned = range(0)
+            return self._descend(batch, send(self._rates(step), self.device))
         if step not in self.planned or rate != self.planned_rate:
             self.planned, self.planned_rate = range(step, step + PLANNED), rate
             plan = torch.stack([self._line(ahead) for ahead in self.planned])
@@ -172,7 +193,23 @@ class _Stepper:
         """The graph refers back to this, so its memory would wait for the garbage collector."""
         self.replayed = None
 
+    def _batch(self, step: int) -> Minibatch:
+        if isinstance(self.training, Examples):
+            return self.training.at(self._rows(step), self.device)
+        return self.training.draw(step).map(lambda part: send(self.ranks.share(part), self.device))
+
+    def _hold(self, batch: Minibatch) -> bool:
+        """Put the minibatch where the graph reads, if it has the shapes of the first."""
+        self.held = self.held or batch.map(torch.empty_like)
+        pairs = list(zip(self.held.tensors(), batch.tensors(), strict=True))
+        if fits := all(place.shape == part.shape for place, part in pairs):
+            for place, part in pairs:
+                place.copy_(part)
+        return fits
+
     def _rows(self, step: int) -> np.ndarray:
+        if isinstance(self.training, Stream):
+            return np.arange(0)
         rows, schedule = self.training.rows, self.schedule
         return rows[
             self.ranks.share(draw_indices(len(rows), schedule.batch_size, schedule.seed, step))
@@ -188,13 +225,21 @@ class _Stepper:
 
     def _follow_plan(self) -> None:
         line, count = self.plan[self.place][0], len(self.progress.optimizer.param_groups)
-        self._descend(line[count:].long(), line[:count])
+        batch = self.held
+        if isinstance(self.training, Examples):
+            batch = self.training.at(line[count:].long(), self.device)
+        assert batch is not None
+        self._descend(batch, line[:count])
         self.place += 1
 
-    def _descend(self, rows: np.ndarray | Tensor, rates: Tensor) -> None:
+    def _descend(self, batch: Minibatch, rates: Tensor) -> None:
         optimizer = self.progress.optimizer
         optimizer.zero_grad()
-        _logarithm(self.training.at(rows, self.device).judge(self.model, self.loss)[1]).backward()
+        losses = batch.judge(self.model, self.loss)[1]
+        # The gradient of the logarithm, which keeps its size as the loss falls and when an outlier
+        # comes, in a form that also suits a loss with negative values.
+        ((mean := losses.mean()) / (losses.detach().abs().mean() + TINY)).backward()
+        self.progress.losses += mean.detach()
         # A graph would freeze a number. Adam warns of `capturable` outside a capture.
         each = rates.float().unbind() if rates.is_cuda else rates.tolist()
         capturing = rates.is_cuda and torch.cuda.is_current_stream_capturing()
@@ -205,41 +250,55 @@ class _Stepper:
 
 def fit(
     encoder: Trainable,
-    training: Examples,
+    training: Examples | Stream,
     validation: Examples,
     loss: Loss,
     schedule: Schedule,
     hooks: Hooks,
 ) -> None:
-    """Leave `encoder` in eval mode with the weights, first ones included, that validate best."""
+    """Leave `encoder` in eval mode with the weights, first ones included, that validate best.
+
+    Its `history` then has an entry for each validation.
+    """
     device, ranks = next(encoder.parameters()).device, hooks.ranks
-    training, validation = kept_on(device, training, validation)
-    progress = _Progress(encoder, ranks.agree(mean_loss(encoder, validation, loss)))
+    if isinstance(training, Stream):
+        sample, validation = kept_on(device, training.sample, validation)
+    else:
+        sample, validation = kept_on(device, training, validation)
+        training = sample
+    first = sample._replace(rows=sample.rows[: schedule.batch_size]), validation
+    progress = _Progress(encoder, *ranks.agree([mean_loss(encoder, part, loss) for part in first]))
     saved = hooks.checkpoints.load() or {}
     # An earlier release may have saved another form of the network; then training starts again.
     if resumed := storage.section("now", saved).keys() == weights_of(encoder).keys():
         progress.resume(saved)
-    encoder.train()
+    encoder.train().history = progress.history
     take_step = _Stepper(progress, training, loss, schedule, ranks)
     interval = max(10, schedule.steps // VALIDATIONS)
+
+    def report() -> bool:
+        """Whether to stop."""
+        if hooks.monitor:
+            hooks.monitor(progress.step, encoder, sample, validation, loss)
+        stop = hooks.callback is not None and hooks.callback(dict(progress.history[-1]))
+        encoder.train()  # whatever the callback did
+        return stop
 
     title = f"{hooks.title} {encoder.arch}"
     shown = progress_bar(bool(hooks.title), title, schedule.steps, "step", progress.step)
     with hooks.checkpoints.running(), closing(take_step), shown as bar:
-        if hooks.monitor and not resumed:
-            hooks.monitor(0, encoder, training, validation, loss)
-        while progress.step < schedule.steps and progress.rate >= SMALLEST_RATE:
+        stop = not resumed and report()
+        while not stop and progress.step < schedule.steps and progress.rate >= SMALLEST_RATE:
             step = progress.step = progress.step + 1
             take_step()
             if step % interval == 0 or step == schedule.steps:
-                progress.review(ranks.agree(mean_loss(encoder, validation, loss)))
-                if hooks.monitor:
-                    hooks.monitor(step, encoder, training, validation, loss)
+                progress.review(ranks.agree(mean_loss(encoder, validation, loss)), schedule)
+                stop = report()
             bar.update()
             if hooks.checkpoints.due() or step == schedule.steps:
                 hooks.checkpoints.save(progress.state())
 
-    if progress.rate < SMALLEST_RATE and progress.lowest > 1e-10:  # under it, rounding is all noise
+    if progress.rate < SMALLEST_RATE and abs(progress.lowest) > 1e-10:  # or else it is rounding
         message = (
             f"training kept diverging and stopped at step {progress.step}, with its best weights"
         )
@@ -247,8 +306,3 @@ def fit(
     encoder.zero_grad()
     set_weights(encoder, progress.best)
     encoder.eval()
-
-
-def _logarithm(losses: Tensor) -> Tensor:
-    """Gradients of the logarithm keep their size as the loss falls, and when an outlier comes."""
-    return (losses.mean() + TINY).log()

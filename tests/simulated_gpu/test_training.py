@@ -12,7 +12,7 @@ from lista.encoders import ARCHITECTURES
 from lista.kernels import backend, graphs
 from lista.training import loop
 from lista.training.checkpoints import Checkpoints
-from lista.training.examples import Examples, code_loss
+from lista.training.examples import Examples, Minibatch, Stream, code_loss
 from tests.helpers import faces, gaussian
 from tests.simulated_gpu import counting, simulated_gpu
 
@@ -73,6 +73,24 @@ def test_a_step_is_one_replay(arch):
     assert steps.cost(7) == (1, 0)
 
 
+def test_a_stream_is_replayed_but_for_a_minibatch_of_another_shape():
+    codes, found = lista.solve(X, ATOMS, 0.1).codes, []
+    examples = Examples(X, codes, np.arange(len(X)))
+
+    def draw(step):
+        rows = slice(step, step + (5 if step == 8 else 16))
+        return Minibatch(torch.tensor(X[rows]), codes[rows])
+
+    for device in "cpu", "cuda":
+        encoder = ARCHITECTURES["lista"](ATOMS, 0.1, 1, signal_scale=1.0).to(device)
+        hooks = loop.Hooks(checkpoints=(steps := Steps()))
+        loop.fit(encoder, Stream(draw, examples), examples, LOSS, loop.Schedule(12, 16, 0), hooks)
+        found.append([part.detach().cpu() for part in encoder.parameters()])
+    assert_same(*found)
+    assert steps.cost(7) == (5, 0)  # two tensors sent and put in place, and the replay
+    assert steps.counts.names["graph replay"] == 11 - graphs.WARM_UP
+
+
 def test_rows_that_do_not_fit_are_sent_without_a_wait(monkeypatch):
     monkeypatch.setattr(sampling, "RESIDENT_SHARE", 0)
     assert_same(trained("cuda", checkpoints=(steps := Steps())), trained("cpu"))
@@ -88,7 +106,7 @@ def test_any_rows_can_stay_on_the_card(dtype):
 
 def test_the_graph_sees_a_back_off(monkeypatch):
     def diverges_once(*args):
-        return np.inf if next(reviews) == 1 else mean_loss(*args)
+        return np.inf if next(reviews) == 2 else mean_loss(*args)
 
     mean_loss, found = loop.mean_loss, []
     monkeypatch.setattr(loop, "mean_loss", diverges_once)
