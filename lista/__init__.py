@@ -7,6 +7,8 @@ if TYPE_CHECKING:
     from lista._core.errors import ConvergenceWarning as ConvergenceWarning
     from lista._core.errors import InputError as InputError
     from lista._core.errors import ZeroCodesWarning as ZeroCodesWarning
+    from lista._core.patches import from_patches as from_patches
+    from lista._core.patches import to_patches as to_patches
     from lista.data.folders import load_images as load_images
     from lista.encoders import Encoder as Encoder
     from lista.encoders import load_encoder as load_encoder
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
     from lista.estimators.src.classifier import SRC as SRC
     from lista.estimators.src.classifier import Recognition as Recognition
     from lista.estimators.src.classifier import load_classifier as load_classifier
+    from lista.problem.convolution import Convolution as Convolution
     from lista.problem.dictionary import Dictionary as Dictionary
     from lista.problem.recent import clear_cache as clear_cache
     from lista.solvers.omp import Pursuit as Pursuit
@@ -33,6 +36,9 @@ _HOMES = {
     "ZeroCodesWarning": "_core.errors",
     "clear_cache": "problem.recent",
     "Dictionary": "problem.dictionary",
+    "Convolution": "problem.convolution",
+    "to_patches": "_core.patches",
+    "from_patches": "_core.patches",
     "learn_dictionary": "training.dictionary",
     "Encoder": "encoders",
     "load_encoder": "encoders",

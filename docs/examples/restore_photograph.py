@@ -11,37 +11,23 @@ import numpy as np
 import torch
 from sklearn.datasets import load_sample_image
 from sklearn.decomposition import MiniBatchDictionaryLearning, sparse_encode
-from torch.nn.functional import fold, unfold
 
 import lista
 
 SIDE, ATOMS, NOISE, ALPHA, INPAINTING_ALPHA = 8, 96, 0.08, 0.1, 0.02
 
 
-def to_patches(image, stride=1):
-    return unfold(image[None, None], SIDE, stride=stride)[0].T
-
-
-def to_image(patches, shape, stride=1):
-    """Where patches overlap, their mean."""
-    total, count = (
-        fold(part.T[None], shape, SIDE, stride=stride)[0, 0]
-        for part in (patches, torch.ones_like(patches))
-    )
-    return total / count
-
-
 def denoise(noisy, atoms, coder):
-    patches = to_patches(noisy)
+    patches = lista.to_patches(noisy, SIDE)
     means = patches.mean(1, keepdim=True)
-    return to_image(coder(patches - means) @ atoms + means, noisy.shape)
+    return lista.from_patches(coder(patches - means) @ atoms + means, noisy.shape, SIDE)
 
 
 def inpaint(damaged, seen, atoms, coder):
-    patches, mask = to_patches(damaged, 4), to_patches(seen.float(), 4).bool()
+    patches, mask = lista.to_patches(damaged, SIDE, 4), lista.to_patches(seen, SIDE, 4)
     means = (patches * mask).sum(1, keepdim=True) / mask.sum(1, keepdim=True).clamp(min=1)
-    rebuilt = to_image(coder(patches - means, mask) @ atoms + means, damaged.shape, 4)
-    return damaged.where(seen, rebuilt)
+    rebuilt = coder(patches - means, mask) @ atoms + means
+    return damaged.where(seen, lista.from_patches(rebuilt, damaged.shape, SIDE, 4))
 
 
 def with_lista(rows):
@@ -71,11 +57,11 @@ def with_scikit_learn(rows):
 
 @torch.no_grad()
 def main(clean):
-    clean = torch.tensor(clean[: len(clean) // 4 * 4, : clean.shape[1] // 4 * 4]).float()
+    clean = torch.tensor(clean).float()
     generator = torch.Generator().manual_seed(0)
     noisy = clean + NOISE * torch.randn(clean.shape, generator=generator)
     seen = torch.rand(clean.shape, generator=generator) < 0.5
-    rows = to_patches(noisy)  # nothing is learned from the clean photograph
+    rows = lista.to_patches(noisy, SIDE)  # nothing is learned from the clean photograph
     rows = rows[torch.randperm(len(rows), generator=generator)[:10_000]]
 
     def psnr(image):

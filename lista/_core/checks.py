@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from lista._core.chunks import GPU_SLAB, STREAMED, chunks
-from lista._core.conversion import LazyRows, Rows, to_tensor
+from lista._core.conversion import LazyRows, Rows, float_type, to_tensor
 from lista._core.devices import device_of
 from lista._core.errors import InputError
 
@@ -39,6 +39,13 @@ def as_real(value: Any, name: str) -> Rows:
     if value.dtype.kind not in "fiub":
         raise InputError(f"{name} must hold numbers, not {value.dtype}")
     return value
+
+
+def as_tensor(value: Any, name: str, floats: bool = False) -> Tensor:
+    """`as_real`, as a tensor that keeps its gradients and layout; if `floats`, of `float_type`."""
+    if not isinstance(value, Tensor) or value.is_complex():
+        value = to_tensor(as_real(value, name))
+    return value.to(float_type(value)) if floats else value
 
 
 def as_matrix(value: object, name: str, axes: str = "n_samples, n_features") -> Rows:
@@ -118,6 +125,14 @@ def count(value: Any, name: str, minimum: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < minimum:
         raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}")
     return int(value)
+
+
+def counts(value: Any, name: str, length: int) -> tuple[int, ...]:
+    """A `count` for each of `length` axes, from that many or from one for all."""
+    values = tuple(value) if isinstance(value, Sequence) else (value,) * length
+    if len(values) != length:
+        raise InputError(f"{name} must be a whole number, or {length} of them; not {value!r}")
+    return tuple(count(part, name) for part in values)
 
 
 def choice(value: Any, name: str, options: Collection[str]) -> str:

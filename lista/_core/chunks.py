@@ -14,6 +14,7 @@ STREAMED = 2**20  # read, checked or written at a time
 SLAB = 2**22  # enough to keep a kernel's threads busy
 GPU_SLAB = 2**25  # at most
 GPU_BYTES = 256  # of a card's free memory for each entry of a slab: 32 float64 temporaries
+LEAST_ROWS = 64  # in a slab, so that they share each pass over a large dictionary
 
 T = TypeVar("T")
 
@@ -35,19 +36,24 @@ def _shown(n_rows: int, height: int, title: str | None) -> Iterator[slice]:
             bar.update(rows.stop - start)
 
 
-def _slab_height(n_rows: int, width: int, device: torch.device, entries: int) -> int:
+def _slab_height(n_rows: int, width: int, device: torch.device, entries: int, least: int) -> int:
     if device.type != "cpu":
         entries = GPU_SLAB
     if device.type == "cuda" and n_rows * width * GPU_BYTES > ALWAYS_FITS:
         entries = min(entries, free_on_card(device) // GPU_BYTES)
-    return max(64, entries // width)
+    return max(least, entries // width)
 
 
 def slabs(
-    n_rows: int, width: int, device: torch.device, entries: int = SLAB, title: str | None = None
+    n_rows: int,
+    width: int,
+    device: torch.device,
+    entries: int = SLAB,
+    title: str | None = None,
+    least: int = LEAST_ROWS,
 ) -> Iterable[slice]:
     """`chunks` to compute on: of `entries` on a CPU, and on a GPU of what its free memory holds."""
-    return chunks(n_rows, 1, _slab_height(n_rows, width, device, entries), title=title)
+    return chunks(n_rows, 1, _slab_height(n_rows, width, device, entries, least), title=title)
 
 
 def in_slabs(
@@ -57,9 +63,10 @@ def in_slabs(
     device: torch.device,
     entries: int = SLAB,
     title: str | None = None,
+    least: int = LEAST_ROWS,
 ) -> Iterator[tuple[slice, T]]:
     """`slabs`, each with its `work`. Whenever a card's memory runs out, they go on at half size."""
-    start, height = 0, _slab_height(n_rows, width, device, entries)
+    start, height = 0, _slab_height(n_rows, width, device, entries, least)
     with progress_bar(title is not None, title or "", n_rows, "row") as bar:
         while start < n_rows:
             rows = slice(start, min(start + height, n_rows))

@@ -6,16 +6,17 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from lista._core.errors import InputError
+from lista._core.patches import to_patches
 from lista.data.images import ImageFile
 
 FLAT = 0.02  # a patch with a smaller deviation, on a scale of 0 to 1, is dropped
 
 
-def _windows(file: ImageFile, size: int) -> np.ndarray:
+def _pixels(file: ImageFile, size: int) -> np.ndarray:
     pixels = file.read()
     if min(pixels.shape) < size:
         raise InputError(f"{file.name} is smaller than a patch of {size}x{size}")
-    return sliding_window_view(pixels, (size, size))
+    return pixels
 
 
 def random_patches(files: Sequence[ImageFile], size: int, count: int, seed: int) -> np.ndarray:
@@ -29,7 +30,7 @@ def placed_patches(
     """`random_patches`; each one's first column; and how many first columns its image allows."""
     generator, parts, positions = np.random.default_rng(seed), [], []
     for file in files:
-        windows = _windows(file, size)
+        windows = sliding_window_view(_pixels(file, size), (size, size))  # only a few are copied
         n_places = windows.shape[0] * windows.shape[1]
         places = generator.choice(
             n_places, min(n_places, -(-2 * count // len(files))), replace=False
@@ -49,4 +50,6 @@ def placed_patches(
 def tiled_patches(files: Sequence[ImageFile], size: int) -> Iterator[np.ndarray]:
     """Each image's whole patches, side by side, in reading order."""
     for file in files:
-        yield _windows(file, size)[::size, ::size].reshape(-1, size * size)
+        height, width = (pixels := _pixels(file, size)).shape
+        whole = pixels[: height - height % size, : width - width % size]
+        yield to_patches(whole, size, size).numpy()

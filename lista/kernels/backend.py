@@ -29,6 +29,7 @@ KERNELS = {
         "run_for_gradients": "cpu.backward",
         "run_backward": "cpu.backward",
         "teach": "cpu.launch",
+        "teach_tiles": "cpu.tiles",
         "pursue": "cpu.pursuit",
         "support_gradients": "cpu.gradients",
     },

@@ -19,3 +19,18 @@ def objective_and_gap(loss: Any, penalty: Any, alignment: Any, shrinkage: Any) -
     """
     gap = (1 - shrinkage) * (1 - shrinkage) * loss / 2 + penalty - shrinkage * alignment
     return loss / 2 + penalty, gap
+
+
+def borrowed_gap(
+    objective: Any, unit: Any, exact_objective: Any, exact_gap: Any, exact_unit: Any
+) -> Any:
+    """A rounded code's gap over `unit`, by the dual point of the code that it was rounded from.
+
+    Rounding spoils the residual as a dual point long before it spoils the code.
+    """
+    return abs((objective - exact_objective + exact_gap * exact_unit) / unit)
+
+
+def is_settled(gap: Any, exact_gap: Any, tol: float) -> Any:
+    """Whether a rounded code passes by its own residual, or more steps could no longer help it."""
+    return (gap <= tol) | (exact_gap <= tol / 100)

@@ -12,6 +12,7 @@ from lista._core.norms import row_norms
 from lista.kernels import backend, warm_start
 
 matmul = functools.partial(backend.run, "matmul")
+MAX_PATTERNS = 81  # 4 signed atoms, or 6 non-negative ones
 
 
 class Spectrum(NamedTuple):
@@ -85,6 +86,10 @@ class UnitAtoms:
     def points_one_way(self, positive: bool) -> bool:
         """Whether codes are non-negative on atoms that are all alike, as faces and spectra are."""
         return positive and self.alignment > 0.5
+
+    def are_few(self, positive: bool) -> bool:
+        """Whether trying every pattern of signs is the quickest solver."""
+        return self.n_atoms < 8 and (2 if positive else 3) ** self.n_atoms <= MAX_PATTERNS
 
     def suits_admm(self, positive: bool) -> bool:
         """Among many such atoms, codes stay so sparse that pivots find them sooner."""

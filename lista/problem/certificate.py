@@ -16,21 +16,30 @@ class Certificate(NamedTuple):
     unit: Tensor  # the objective, or with a free atom at least LEAST_OBJECTIVE
 
 
+def gap_unit(problem: Problem, signals: Tensor, objective: Tensor) -> Tensor:
+    """What each row's gap is a share of."""
+    if not problem.penalty.frees:
+        return objective
+    free = (problem.thresholds() == 0).any(-1)
+    return objective.maximum(free * LEAST_OBJECTIVE * signals.square().sum(-1) / 2)
+
+
 def certify(
     problem: Problem, signals: Tensor, codes: Tensor, mask: Tensor | None = None
 ) -> Certificate:
     """Bound how far the codes are from optimal, in float64."""
     signals = signals.double() if mask is None else torch.where(mask, signals.double(), 0)
     scales, penalty = row_scales(signals), problem.penalty
-    codes, thresholds = codes.double() / scales, problem.thresholds() / scales
-    residuals = problem.residuals(signals / scales, codes, mask)
+    signals, codes = signals / scales, codes.double() / scales
+    thresholds = problem.thresholds() / scales
+    residuals = problem.residuals(signals, codes, mask)
     correlations, loss = problem.operator.adjoint(residuals), residuals.square().sum(-1)
     if penalty.l2:
         correlations -= penalty.l2 * codes
         loss += penalty.l2 * codes.square().sum(-1)
     bars = thresholds
     if penalty.frees:
-        norms = torch.linalg.vector_norm(signals / scales, dim=-1, keepdim=True)
+        norms = torch.linalg.vector_norm(signals, dim=-1, keepdim=True)
         bars = thresholds.where(thresholds > 0, FREE_SLACK * norms * problem.atoms.norms + 1e-300)
     objective, gap = objective_and_gap(
         loss,
@@ -38,12 +47,10 @@ def certify(
         (codes * correlations).sum(-1),
         1 / (penalty.pull(correlations) / bars).amax(-1).clamp(min=1),
     )
-    gap, unit = gap.abs(), objective
+    gap, unit = gap.abs(), gap_unit(problem, signals, objective)
     if penalty.frees:
-        free = (thresholds == 0).any(-1)
-        gap = gap.minimum(objective).where(free, gap)
-        unit = objective.maximum(free * LEAST_OBJECTIVE * norms[..., 0].square() / 2)
+        gap = gap.minimum(objective).where((thresholds == 0).any(-1), gap)
     gap = torch.where(unit == 0, 0, gap / unit)
     if penalty.positive:
-        gap = torch.where((codes < 0).any(-1), torch.inf, gap)
+        gap = torch.where(penalty.forbids(codes), torch.inf, gap)
     return Certificate(objective, gap, unit)

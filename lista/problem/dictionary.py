@@ -25,8 +25,6 @@ class Dictionary(Operator):
     [[2.0, 0.0], [1.0, 0.0]]
     """
 
-    tracked: Tensor | None = None  # the way back to `atoms` for gradients
-
     def __init__(self, atoms: ArrayLike) -> None:
         rows = checks.as_matrix(atoms, "dictionary", "n_atoms, n_features")
         checks.require_finite(rows, "dictionary")

@@ -26,7 +26,7 @@ def overhang(length: int, taps: int, stride: int) -> tuple[int, int]:
     return before, (length + stride - 1) // stride * stride - length + taps - stride - before
 
 
-def _overhangs(size: Sequence[int], filters: Tensor, stride: Stride) -> list[tuple[int, int]]:
+def overhangs(size: Sequence[int], filters: Tensor, stride: Stride) -> list[tuple[int, int]]:
     return [overhang(*axis) for axis in zip(size, filters.shape[2:], _pair(stride), strict=True)]
 
 
@@ -34,7 +34,7 @@ def correlate(
     images: Tensor, filters: Tensor, stride: Stride = 1, circular: bool = False
 ) -> Tensor:
     """Each filter's inner product with the images at each place: the adjoint of `superpose`."""
-    rows, columns = _overhangs(images.shape[2:], filters, stride)
+    rows, columns = overhangs(images.shape[2:], filters, stride)
     padded = pad(images, (*columns, *rows), "circular" if circular else "constant")
     return conv2d(padded, filters, stride=stride)
 
@@ -44,7 +44,7 @@ def superpose(
 ) -> Tensor:
     """The images, of the height and width `size`, that the codes make of the filters."""
     images = conv_transpose2d(codes, filters, stride=stride)
-    for axis, (before, after) in enumerate(_overhangs(size, filters, stride), 2):
+    for axis, (before, after) in enumerate(overhangs(size, filters, stride), 2):
         whole, length = images, size[axis - 2]
         images = whole.narrow(axis, before, length)
         if circular:

@@ -20,7 +20,7 @@ class Penalty(NamedTuple):
 
     alpha: float
     positive: bool = False
-    weights: Tensor | None = None  # (n_atoms,) or (n_rows, n_atoms)
+    weights: Tensor | None = None  # (n_atoms,) or (n_rows, n_atoms); or by the operator's kinds
     l2: float = 0.0
     row_factors: Tensor | None = None  # (n_rows, 1)
     excluded: Tensor | None = None  # (n_rows, any): atoms that a row may not use; -1 is none
@@ -102,7 +102,7 @@ class Penalty(NamedTuple):
         """With what all rows share on the operator's device."""
         if self.weights is None or self.weights.ndim == 2:
             return self
-        if (shape := tuple(self.weights.shape)) != (operator.n_atoms,):
+        if (shape := tuple(self.weights.shape)) not in ((operator.n_atoms,), (operator.n_kinds,)):
             raise InputError(f"weights must have the shape ({operator.n_atoms},), not {shape}")
         return self._replace(weights=self.weights.to(operator.device))
 
@@ -144,6 +144,10 @@ class Penalty(NamedTuple):
         """prices @ |z| for each row, where a barred atom that is not used costs nothing."""
         costs = prices * codes.abs()
         return (costs.where(codes != 0, 0) if self.bars else costs).sum(-1)
+
+    def forbids(self, codes: Tensor) -> Tensor:
+        """For each row, whether its code has a sign that it may not."""
+        return (codes < 0).any(-1) & self.positive
 
     def pull(self, correlations: Tensor) -> Tensor:
         """How hard each correlation pulls its code away from zero, in a direction it may take."""

@@ -78,7 +78,7 @@ class Problem(NamedTuple):
 
     def thresholds(self) -> Tensor:
         """alpha * weights, to broadcast against codes."""
-        return self.penalty.thresholds(self.device)
+        return self.operator.for_each_atom(self.penalty.thresholds(self.device))
 
     def residuals(self, signals: Tensor, codes: Tensor, mask: Tensor | None = None) -> Tensor:
         residuals = signals - self.operator.product(codes)
@@ -95,6 +95,7 @@ class Problem(NamedTuple):
         """For each row, the alpha at and above which its code is zero, free atoms aside."""
         pull = self.penalty.pull(self.operator.adjoint(signals.double()))
         if (weights := self.penalty.weights) is not None:
+            weights = self.operator.for_each_atom(weights)
             pull = (pull / weights).where(weights > 0, 0) if self.penalty.frees else pull / weights
         return pull.amax(-1)
 

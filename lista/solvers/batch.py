@@ -44,7 +44,7 @@ class Stopping(NamedTuple):
 
 
 class Solved(NamedTuple):
-    codes: Tensor
+    codes: Tensor  # dense; or COO, on the host, where that saves the method memory
     gaps: Tensor  # relative, in float64
     alphas: Tensor | None = None  # those that a method found for the batch's `radii`
 

@@ -5,7 +5,6 @@ import torch
 from torch import Tensor
 
 from lista._core.chunks import in_slabs
-from lista._core.conversion import to_numpy
 from lista._core.devices import CPU, device_of
 from lista._core.memory import require_room
 from lista._core.sparse_rows import SparseRows, csr_tensor
@@ -33,7 +32,7 @@ def solve_rows(
         plain = dtype.itemsize >= 4 and epsilon is None and not progress
         if plain and not problem.penalty.by_entry and home == problem.device == CPU:
             solved = solver(problem, batch, stopping, dtype)  # it chunks by itself, with no copy
-            return solved.codes, solved.gaps.numpy()
+            return solved.codes.to_dense(), solved.gaps.numpy()
     gaps, title = np.empty(n_rows), "solving for codes" if progress else None
 
     def solve_slab(rows: slice) -> Tensor:
@@ -43,11 +42,12 @@ def solve_rows(
         gaps[rows] = found.gaps.cpu().numpy()
         return found.codes
 
-    parts = in_slabs(solve_slab, n_rows, problem.width, problem.device, title=title)
+    least = problem.operator.least_rows
+    parts = in_slabs(solve_slab, n_rows, problem.width, problem.device, title=title, least=least)
     if sparse:
-        packed = (SparseRows.pack(to_numpy(codes, None)) for _, codes in parts)
+        packed = (SparseRows.of(codes) for _, codes in parts)
         return csr_tensor(packed, n_atoms, dtype), gaps
     dense = torch.empty((n_rows, n_atoms), dtype=dtype, device=home)
     for rows, codes in parts:
-        dense[rows] = codes
+        dense[rows] = codes.to_dense()
     return dense, gaps

@@ -5,18 +5,22 @@ that adds the constant (b - h s)^2 / 2, so the lifted lasso's dual bound is one 
 its solution rises with b, in linear pieces, and a secant search finds the b at which it is s.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from lista._core.chunks import slabs
-from lista.kernels.gap import LEAST_OBJECTIVE
+from lista.problem.certificate import gap_unit
 from lista.problem.dictionary import Dictionary
 from lista.problem.problem import Problem
 from lista.solvers.batch import Batch, Solved, Solver, Stopping
-from lista.solvers.teacher import teach, teach_compiled
 
 MAX_ROUNDS = 60
+
+# A solver of the lifted lasso that is given h s and finds b itself, or else returns None.
+Shortcut = Callable[[Problem, Batch, Stopping, torch.dtype, float], Solved | None]
 
 
 def lift(problem: Problem) -> tuple[Problem, float]:
@@ -27,19 +31,24 @@ def lift(problem: Problem) -> tuple[Problem, float]:
 
 
 def solve_with_sum(
-    solver: Solver, problem: Problem, batch: Batch, stopping: Stopping, dtype: torch.dtype
+    solver: Solver,
+    shortcut: Shortcut | None,
+    problem: Problem,
+    batch: Batch,
+    stopping: Stopping,
+    dtype: torch.dtype,
 ) -> Solved:
     wanted = problem.penalty.sum_to
     assert wanted is not None
     (lifted, height), solved, device = lift(problem), None, problem.device
-    if solver is teach and dtype.itemsize >= 4:  # the CPU teacher can move b as it pivots
-        solved = teach_compiled(lifted, batch, stopping, dtype, height * wanted)
+    if shortcut and dtype.itemsize >= 4:
+        solved = shortcut(lifted, batch, stopping, dtype, height * wanted)
     if solved is None:
         codes = torch.zeros(
             len(batch.signals), problem.operator.n_atoms, dtype=dtype, device=device
         )
-        solved = Solved(codes, torch.full_like(codes[:, 0], torch.inf, dtype=torch.float64))
-    if (done := solved.gaps.nan_to_num_(torch.inf, torch.inf) <= stopping.tol).all():
+        solved = Solved(codes, torch.full_like(codes[:, 0], torch.nan, dtype=torch.float64))
+    if (done := solved.gaps <= stopping.tol).all():
         return solved
     for rows in slabs(len(done), problem.width, device):
         if len(pending := (~done[rows]).nonzero()[:, 0]):
@@ -47,7 +56,11 @@ def solve_with_sum(
             mask = None if mask is None else pad(mask, (0, 1), value=True)
             part = Batch(pad(signals, (0, 1), value=height * wanted), mask, init)
             pending = pending + rows.start
-            _search(solved, pending, solver, lifted.select(pending), part, stopping, wanted, height)
+            posed, gaps = lifted.select(pending), solved.gaps[pending]
+            # Only a row with no atom to use is infeasible. One that stops short has no known gap.
+            barred = posed.thresholds().isinf().all(-1)
+            solved.gaps[pending] = gaps.where(gaps.isfinite(), torch.nan).where(~barred, torch.inf)
+            _search(solved, pending, solver, posed, part, stopping, wanted, height)
     return solved
 
 
@@ -62,22 +75,22 @@ def _search(
     height: float,
 ) -> None:
     """Improve the `pending` rows of `out`. Below, b is measured from h s."""
-    least = LEAST_OBJECTIVE * batch.signals.square().sum(-1) / 2 * lifted.penalty.frees
-    b, inner = torch.zeros_like(least), stopping._replace(tol=stopping.tol / 100)
+    b, inner = torch.zeros_like(batch.signals[:, 0]), stopping._replace(tol=stopping.tol / 100)
     low, high, last_b, last_missing = b - torch.inf, b + torch.inf, b, b
     for _ in range(MAX_ROUNDS):
         signals = batch.signals + pad(b[:, None], (batch.signals.shape[1] - 1, 0))
         found, lasso_gaps, _ = solver(lifted, batch._replace(signals=signals), inner, torch.float64)
         value, missing = lifted.objective(signals, found, batch.mask), wanted - found.sum(-1)
-        floor = LEAST_OBJECTIVE * signals.square().sum(-1) / 2 * lifted.penalty.frees
-        bound = (value - lasso_gaps * value.maximum(floor) - b.square() / 2).clamp(min=0)
+        bound = (value - lasso_gaps * gap_unit(lifted, signals, value) - b.square() / 2).clamp(
+            min=0
+        )
         # The largest entry makes up the sum.
         codes = found.scatter_add(1, found.abs().argmax(1, keepdim=True), missing[:, None])
         codes = codes.to(out.codes.dtype)
         objective = lifted.objective(batch.signals, codes.double(), batch.mask)
-        gaps = (objective - bound).abs() / objective.maximum(least)
-        gaps = gaps.where(~(lifted.penalty.positive & (codes < 0).any(-1)), torch.nan)
-        better = gaps < out.gaps[pending]
+        gaps = (objective - bound).abs() / gap_unit(lifted, batch.signals, objective)
+        gaps = gaps.where(~lifted.penalty.forbids(codes), torch.nan)
+        better = gaps < out.gaps[pending].nan_to_num(torch.inf, torch.inf)
         out.codes[pending[better]], out.gaps[pending[better]] = codes[better], gaps[better]
 
         missing = height * missing
@@ -90,5 +103,5 @@ def _search(
         if not len(keep := (~(gaps <= stopping.tol) & ~stuck).nonzero()[:, 0]):
             return
         lifted, batch = lifted.select(keep), batch._replace(init=found).select(keep)
-        state = guess, low, high, b, missing, least, pending
-        b, low, high, last_b, last_missing, least, pending = (part[keep] for part in state)
+        state = guess, low, high, b, missing, pending
+        b, low, high, last_b, last_missing, pending = (part[keep] for part in state)

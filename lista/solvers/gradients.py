@@ -5,6 +5,7 @@ A constraint on the sum or the residual adds one unknown, which moves z along on
 """
 
 import warnings
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -18,8 +19,11 @@ from lista._core.conversion import to_tensor
 from lista._core.errors import InputError
 from lista.kernels import backend
 from lista.kernels.unit_atoms import UnitAtoms
+from lista.problem.convolution import Shifts
 from lista.problem.dictionary import Dictionary
+from lista.problem.operator import Operator
 from lista.problem.problem import Problem
+from lista.solvers.filter_gradients import filter_gradients
 from lista.solvers.fixed_sum import lift
 from lista.solvers.on_support import solve_on_support
 
@@ -35,7 +39,7 @@ class Inputs(NamedTuple):
 
     def want_gradients(self) -> bool:
         for part in self:
-            tensor = part.tracked if type(part) is Dictionary else part
+            tensor = part.tracked if isinstance(part, Operator) else part
             if isinstance(tensor, Tensor) and tensor.requires_grad:
                 return torch.is_grad_enabled()
         return False
@@ -70,7 +74,7 @@ class _OnSupport(torch.autograd.Function):
     def forward(
         context: Any, signals: Tensor, matrix: Tensor, thresholds: Tensor, known: tuple[Any, ...]
     ) -> Tensor:
-        context.atoms, context.mask, codes = known
+        context.gradients, context.mask, codes = known
         context.shape, codes = thresholds.shape, codes.detach()
         context.save_for_backward(signals, codes)
         return codes
@@ -80,11 +84,17 @@ class _OnSupport(torch.autograd.Function):
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
         (signals, codes), wanted = context.saved_tensors, context.needs_input_grad[1:3]
         rows = signals.detach(), context.mask, codes.detach(), gradient
-        for_signals, for_atoms, for_pulls = support_gradients(context.atoms, *rows, wanted)
+        for_signals, for_atoms, for_pulls = context.gradients(*rows, wanted)
         for_thresholds = None
         if wanted[1] and for_pulls is not None:
             for_thresholds = -for_pulls.mul_(codes.sign()).sum_to_size(context.shape)
         return for_signals, for_atoms if wanted[0] else None, for_thresholds, None
+
+
+def _known(problem: Problem, mask: Tensor | None, codes: Tensor) -> tuple[Any, ...]:
+    if isinstance(operator := problem.operator, Shifts):
+        return partial(filter_gradients, operator, problem.penalty.l2), mask, codes
+    return partial(support_gradients, problem.atoms), mask, codes
 
 
 def with_gradients(solved: Tensor, problem: Problem, given: Inputs, mask: Any) -> Tensor:
@@ -92,9 +102,10 @@ def with_gradients(solved: Tensor, problem: Problem, given: Inputs, mask: Any) -
     if solved.layout is not torch.strided:
         warnings.warn("sparse codes have no gradients; use sparse=False, or detach", stacklevel=4)
         return solved
-    if not isinstance(problem.operator, Dictionary):
-        raise InputError("gradients need a Dictionary")
-    device, (n_atoms, n_features) = problem.device, problem.dictionary.shape
+    if not isinstance(operator := problem.operator, Dictionary | Shifts):
+        raise InputError("gradients need a Dictionary or a Convolution")
+    device, n_atoms, n_features = problem.device, operator.n_atoms, operator.n_features
+    held = operator.filters if isinstance(operator, Shifts) else operator.matrix
 
     def tensor(value: Any) -> Tensor:
         value = value if isinstance(value, Tensor) else to_tensor(checks.as_real(value, "input"))
@@ -113,10 +124,10 @@ def with_gradients(solved: Tensor, problem: Problem, given: Inputs, mask: Any) -
     mask = None if mask is None else (tensor(mask) != 0).expand_as(signals).reshape(-1, n_features)
     signals = signals.reshape(-1, n_features).to(codes.dtype)
     matrix = getattr(given.dictionary, "tracked", given.dictionary)
-    matrix = tensor(matrix) if getattr(matrix, "requires_grad", False) else problem.dictionary
-    prices = problem.dictionary.new_ones(())
+    matrix = tensor(matrix) if getattr(matrix, "requires_grad", False) else held
+    prices = held.new_ones(())
     if given.weights is not None:
-        prices = tensor(given.weights).double()
+        prices = operator.for_each_atom(tensor(given.weights).double())
         prices = prices.where(prices.isfinite(), 0)  # a barred atom is off the support
         prices = prices if prices.ndim < 2 else prices.expand(solved.shape).reshape(-1, n_atoms)
     alphas = by_row(0.0 if given.alpha is None else given.alpha)
@@ -127,7 +138,7 @@ def with_gradients(solved: Tensor, problem: Problem, given: Inputs, mask: Any) -
             problem, signals, matrix, prices, mask, codes, by_row(given.epsilon)
         )
     else:
-        codes = _OnSupport.apply(signals, matrix, alphas * prices, (problem.atoms, mask, codes))
+        codes = _OnSupport.apply(signals, matrix, alphas * prices, _known(problem, mask, codes))
     return codes.reshape(solved.shape).to(solved.device)
 
 
@@ -157,7 +168,7 @@ def _with_fixed_sum(
     mask = None if mask is None else pad(mask, (0, 1), value=True)
     direction = _direction(lifted.atoms, mask, codes, torch.ones_like(codes))
     inputs = pad(signals, (0, 1)), pad(matrix, (0, 1), value=height), thresholds
-    codes = _OnSupport.apply(*inputs, (lifted.atoms, mask, codes))
+    codes = _OnSupport.apply(*inputs, _known(lifted, mask, codes))
     return _held(codes, direction, codes.sum(-1, keepdim=True), direction.sum(-1, keepdim=True))
 
 
@@ -177,7 +188,7 @@ def _with_fixed_residual(
         alphas = ((fit * left).sum(-1, keepdim=True) / size).nan_to_num(0, 0, 0)
         direction = _direction(problem.atoms, mask, codes, (prices * codes.sign()).to(codes.dtype))
         slope = -(left * problem.operator.product(direction.double())).sum(-1, keepdim=True)
-    codes = _OnSupport.apply(signals, matrix, alphas * prices, (problem.atoms, mask, codes))
+    codes = _OnSupport.apply(signals, matrix, alphas * prices, _known(problem, mask, codes))
     residuals = signals - codes.double() @ matrix.double()
     residuals = residuals if mask is None else residuals.where(mask, 0)
     excess = (residuals.square().sum(-1, keepdim=True) - epsilon.square()) / 2

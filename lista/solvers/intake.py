@@ -23,22 +23,26 @@ def as_batch(problem: Problem, signals: Any, mask: Any, init: Any, sparse: bool)
     if sparse and len(shape) != 2:
         raise InputError("sparse=True needs x of the shape (n_samples, n_features)")
     if mask is not None:
-        mask = checks.as_real(mask, "mask")
-        if mask.dtype not in (bool, torch.bool):
-            if not ((mask == 0) | (mask == 1)).all():
-                raise InputError("mask must hold only True (observed) and False, or 1 and 0")
-            mask = mask != 0
-        try:
-            mask = mask.expand(shape) if isinstance(mask, Tensor) else np.broadcast_to(mask, shape)
-        except (ValueError, RuntimeError):
-            raise InputError(f"mask has the shape {tuple(mask.shape)}, but x has {shape}") from None
-        mask = mask.reshape(-1, atoms.n_features)
+        mask = as_mask(mask, shape).reshape(-1, atoms.n_features)
     if init is not None:
         init = checks.as_real(init, "init")
         if tuple(init.shape) != (expected := (*shape[:-1], atoms.n_atoms)):
             raise InputError(f"init must have the shape {expected}, not {tuple(init.shape)}")
         checks.require_finite(init := init.reshape(-1, atoms.n_atoms), "init")
     return Batch(signals if len(shape) == 2 else signals.reshape(-1, atoms.n_features), mask, init)
+
+
+def as_mask(mask: Any, shape: tuple[int, ...]) -> Any:
+    """As booleans of the signals' shape."""
+    mask = checks.as_real(mask, "mask")
+    if mask.dtype not in (bool, torch.bool):
+        if not ((mask == 0) | (mask == 1)).all():
+            raise InputError("mask must hold only True (observed) and False, or 1 and 0")
+        mask = mask != 0
+    try:
+        return mask.expand(shape) if isinstance(mask, Tensor) else np.broadcast_to(mask, shape)
+    except (ValueError, RuntimeError):
+        raise InputError(f"mask has the shape {tuple(mask.shape)}, but x has {shape}") from None
 
 
 def like_signals(signals: Rows, *results: Tensor) -> list[Tensor]:

@@ -8,29 +8,28 @@ import torch
 from torch import Tensor
 
 from lista._core import checks
+from lista._core.chunks import GPU_SLAB
 from lista._core.conversion import ArrayLike, Rows, float_type
 from lista._core.devices import Device, ignores_default_device
 from lista._core.errors import ConvergenceWarning, InputError, ZeroCodesWarning
 from lista.problem import zero_codes
+from lista.problem.convolution import Convolution
 from lista.problem.operator import Operator
 from lista.problem.penalty import Penalty
 from lista.problem.problem import Problem, count_atoms, device_for
 from lista.solvers.batch import Batch, Stopping
 from lista.solvers.driver import solve_rows
 from lista.solvers.gradients import Inputs, with_gradients
+from lista.solvers.image_rows import as_images, as_rows
 from lista.solvers.intake import as_batch, like_signals
-from lista.solvers.methods import DEFAULT_TOL, default_stopping, solver_for
+from lista.solvers.methods import DEFAULT_TOL, method_for
 from lista.solvers.solution import Solution
-from lista.solvers.start import with_thin_start
-from lista.solvers.teacher import teach
-
-FEW_ATOMS = 8
 
 
 @ignores_default_device
 def solve(
     x: ArrayLike,
-    dictionary: ArrayLike | Operator,
+    dictionary: ArrayLike | Operator | Convolution,
     alpha: ArrayLike | None = None,
     *,
     epsilon: ArrayLike | None = None,
@@ -55,7 +54,9 @@ def solve(
 
     Args:
         x: Signals, (..., n_features). Results have its device and float type.
-        dictionary: Atoms of any norm, (n_atoms, n_features), or a `Dictionary` of them.
+        dictionary: Atoms of any norm, (n_atoms, n_features), or a `Dictionary` of them. With a
+            `Convolution`, a row is a whole image or signal: it gives the shapes, and takes neither
+            `epsilon`, `sum_to`, `exclude`, nor an alpha or a weight of 0.
         alpha, epsilon: A number, or one for each row, (...). With `positive` or `sum_to`, alpha
             may be 0: that is non-negative least squares, or least squares on the simplex.
         method: "cd" (the teacher, and by far the fastest), "ista", "fista" or "admm".
@@ -69,7 +70,7 @@ def solve(
         exclude: The number of an atom that each row may not use, (...), or of several, (..., k).
         mask: True where `x` is observed; the rest may be NaN. Broadcasts against `x`.
         init: Codes to start from, (..., n_atoms).
-        sparse: Return the codes as a CSR matrix, never holding them all dense.
+        sparse: Return the codes as a CSR matrix (COO for a `Convolution`), never all dense.
         device: Where to compute: by default where `x` is; "auto" takes CUDA for all but small work.
         progress: Show a progress bar.
 
@@ -81,9 +82,18 @@ def solve(
     >>> lista.solve([[3.0, 0.5]], [[1, 0], [0, 1]], alpha=1).codes.tolist()
     [[2.0, 0.0]]
     """
-    signals = checks.as_real(x, "x")
     if (alpha is None) == (epsilon is None):
         raise InputError("pass either alpha (the lasso) or epsilon (a bound on the residual)")
+    images = None
+    if isinstance(dictionary, Convolution):
+        for name, value in ("epsilon", epsilon), ("sum_to", sum_to), ("exclude", exclude):
+            if value is not None:
+                raise InputError(
+                    f"{name} needs a Dictionary; a Convolution takes alpha and weights"
+                )
+        images = as_rows(dictionary, x, alpha, weights, mask, init)
+        _, dictionary, x, alpha, weights, mask, init = images
+    signals = checks.as_real(x, "x")
     bounds, level = None, 1.0 if alpha is None else alpha
     if epsilon is not None:
         if l2 or sum_to is not None:
@@ -92,15 +102,15 @@ def solve(
     if type(level) is float and level and weights is None and exclude is None and sum_to is None:
         penalty = Penalty.create(level, positive, None, l2)
     else:
-        shape = *signals.shape[:-1], count_atoms(dictionary)
+        shape = *signals.shape[:-1], count_atoms(dictionary) if images is None else images.width
         penalty = Penalty.create(1.0, positive, None, l2)
         penalty = penalty.for_rows(shape, level, weights, exclude, sum_to)
     problem = Problem.create(dictionary, penalty, device_for(signals, dictionary, device))
     options = method, max_iter, mask, bounds, sparse, progress
     solution = solve_problem(problem, signals, tol, init, *options)
     if (given := Inputs(x, dictionary, alpha, weights, epsilon)).want_gradients():
-        return replace(solution, codes=with_gradients(solution.codes, problem, given, mask))
-    return solution
+        solution = replace(solution, codes=with_gradients(solution.codes, problem, given, mask))
+    return solution if images is None else as_images(solution, images)
 
 
 def solve_problem(
@@ -116,18 +126,14 @@ def solve_problem(
     progress: bool = False,
 ) -> Solution:
     """`solve`, once the problem is posed."""
-    solver, tol = solver_for(problem, method), checks.number(tol, "tol", zero=True)
-    if max_iter is None:
-        stopping = default_stopping(problem, method, tol)
-    else:
-        stopping = Stopping(tol, min(checks.count(max_iter, "max_iter"), 2**31 - 1))
+    chosen, tol = method_for(problem, method), checks.number(tol, "tol", zero=True)
+    steps = chosen.max_iter(problem) if max_iter is None else checks.count(max_iter, "max_iter")
+    solver, stopping = chosen.solve, Stopping(tol, min(steps, 2**31 - 1))
     batch = as_batch(problem, signals, mask, init, sparse)
-    # On a few atoms a solve costs less than the search for NaN, which leaves its row uncertified.
-    quick = solver is teach and epsilon is None and problem.device.type == "cpu"
-    if not (quick := quick and problem.operator.n_atoms <= FEW_ATOMS):
+    if not (quick := epsilon is None and chosen.outruns_checks(problem)):
         checks.require_finite(batch.signals, "x", batch.mask)
-    if init is not None and method == "cd":
-        batch = with_thin_start(problem, batch)
+    if init is not None:
+        batch = chosen.start(problem, batch)
     dtype = float_type(signals)
     codes, gaps = solve_rows(problem, batch, dtype, stopping, solver, epsilon, sparse, progress)
     converged = gaps <= tol
@@ -149,7 +155,11 @@ def solve_problem(
 
 
 def _warn_if_alpha_is_the_cause(problem: Problem, batch: Batch) -> None:
-    if (penalty := problem.penalty).row_factors is None and not penalty.by_entry:
+    if (penalty := problem.penalty).row_factors is not None or penalty.by_entry:
+        return
+    if problem.width > GPU_SLAB:  # the figure would take several dense codes to find
+        warnings.warn(f"every code is zero at alpha={penalty.alpha:g}", ZeroCodesWarning, 5)
+    else:
         rows = batch.signals, problem.device, batch.mask
         useful = zero_codes.useful_alpha(penalty.alpha, problem.largest_useful_alpha, *rows)
         if 0 < useful <= penalty.alpha:

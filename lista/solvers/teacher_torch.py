@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lista._core.devices import device_of
 from lista.kernels import backend
+from lista.kernels.gap import borrowed_gap, is_settled
 from lista.kernels.unit_atoms import UnitAtoms
 from lista.problem.problem import Problem
 from lista.solvers.batch import Batch, Solved, Stopping
@@ -72,8 +73,8 @@ def _first_pass(
     if (results := _certify(problem, signals, sets, thresholds)) is None:
         return None
     (exact_objective, exact), (objective, own) = (results[:, which] for which in (0, -1))
-    best = own.fmin((1 - exact_objective * (1 - exact) / objective).abs())
-    done = ((own <= tol) | (exact <= tol / 100)) & ~own.isnan()
+    best = own.fmin(borrowed_gap(objective, objective, exact_objective, exact, exact_objective))
+    done = is_settled(own, exact, tol) & ~own.isnan()
     return codes, best, (~done).nonzero()[:, 0]
 
 

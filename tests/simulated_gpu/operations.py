@@ -71,7 +71,7 @@ def _check(function, args, inputs, places, place):
         excused = where == HOST and (scalar or any(tensor is index for index in indices))
         if where not in (place, ANYWHERE) and not excused:
             raise RuntimeError(f"Expected all tensors to be on the same device: {function}")
-    if operation in PRODUCTS and not inputs[0].is_floating_point():
+    if operation in PRODUCTS and not (inputs[0].is_floating_point() or inputs[0].is_complex()):
         raise RuntimeError(f"{operation.__name__}_cuda not implemented for {inputs[0].dtype}")
     if operation in WAITING or any(i.dtype is torch.bool or place_of(i) == HOST for i in indices):
         wait(operation.__name__)

@@ -222,3 +222,11 @@ def test_bad_input(options, cause):
     }
     with pytest.raises(lista.InputError, match=cause):
         lista.solve(**given | options)
+
+
+def test_a_row_that_stops_short_of_its_sum_is_not_infeasible(monkeypatch):
+    monkeypatch.setattr("lista.solvers.fixed_sum.MAX_ROUNDS", 0)
+    weights = [[1.0, 1.0], [np.inf, np.inf]]
+    with pytest.warns(lista.ConvergenceWarning, match="2 of 2 rows.*1 are infeasible"):
+        found = lista.solve(np.eye(2), np.eye(2), 0.1, sum_to=1, weights=weights, method="fista")
+    assert found.infeasible.tolist() == [False, True]

@@ -18,16 +18,11 @@ from lista.kernels.cpu.threads import run_chunks
 from lista.kernels.gap import FREE_SLACK, LEAST_OBJECTIVE, objective_and_gap
 from lista.kernels.unit_atoms import UnitAtoms
 
-MAX_PATTERNS = 81  # 4 signed atoms, or 6 non-negative ones
 BLOCK_ROWS = 256
 CHUNK_ENTRIES = 2**18
 DEPENDENT = 1e-10  # an eigenvalue of some unit atoms' Gram matrix under which they are not tried
 
 _objective_and_gap = inlined(objective_and_gap)
-
-
-def suits(atoms: UnitAtoms, positive: bool) -> bool:
-    return atoms.n_atoms < 8 and (2 if positive else 3) ** atoms.n_atoms <= MAX_PATTERNS
 
 
 def _tables(atoms: UnitAtoms, positive: bool) -> tuple[Array, ...]:

@@ -48,7 +48,7 @@ def teach(
     factors = NO_DOUBLES if weights is None else to_numpy(weights.reshape(-1, n_atoms), np.float64)
     options = positive, stopping, single, total
     plain = mask is None and radii is None and not total and len(factors) <= 1
-    if not (plain and few_atoms.suits(atoms, positive) and stopping[1] > n_atoms):
+    if not (plain and atoms.are_few(positive) and stopping[1] > n_atoms):
         return _run(atoms, batch, levels, factors, *options)
     prices = factors[0] if len(factors) else np.ones(n_atoms)
     codes, gaps = few_atoms.solve(atoms, signals, levels, prices, positive, single)
