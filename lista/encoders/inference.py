@@ -25,7 +25,10 @@ _roughly = ContextVar("rough gradients", default=False)
 
 @contextlib.contextmanager
 def rough_gradients() -> Iterator[None]:
-    """Codes found in here are in full precision, but their gradients may have only two digits."""
+    """Codes found in here are in full precision, but their gradients are only for an optimiser.
+
+    They may have only two digits, and they feel the jump in `select`.
+    """
     token = _roughly.set(True)
     try:
         yield
@@ -55,7 +58,8 @@ class Network:
         dtype = next(weight.dtype for weight in weights.values() if weight.is_floating_point())
         # Scale in the wider of the two types, where data of any size fits.
         wide = torch.promote_types(x.dtype, dtype)
-        codes = self.unroll(Layers(self.positive), (x.to(wide) * scale_in).to(dtype), weights)
+        layers = Layers(self.positive, not torch.compiler.is_compiling() and _roughly.get())
+        codes = self.unroll(layers, (x.to(wide) * scale_in).to(dtype), weights)
         return codes.to(wide) * scale_out
 
     def program(self, n_features: int, weights: Tensors) -> Program | None:
@@ -72,15 +76,16 @@ class Network:
         twin.is_frozen = True
         return functools.partial(twin, weights=weights, training=False)
 
-    def __call__(self, x: Tensor, weights: Tensors, training: bool) -> Tensor:
+    def __call__(
+        self, x: Tensor, weights: Tensors, training: bool, scales: Scales | None = None
+    ) -> Tensor:
+        scales = scales or self.scales
         if not _can_fuse(x, weights) or (program := self.program(x.shape[-1], weights)) is None:
-            return self.in_torch(x, weights)
-        if x.dtype is not torch.float64 and all(1e-30 < scale < 1e30 for scale in self.scales):
-            return self._fused(x.float(), weights, program, self.scales, training)
-        signals = (x.double() * self.scales[0]).float()
-        return (
-            self._fused(signals, weights, program, (1.0, 1.0), training).double() * self.scales[1]
-        )
+            return self.in_torch(x, weights, scales)
+        if x.dtype is not torch.float64 and all(1e-30 < scale < 1e30 for scale in scales):
+            return self._fused(x.float(), weights, program, scales, training)
+        signals = (x.double() * scales[0]).float()
+        return self._fused(signals, weights, program, (1.0, 1.0), training).double() * scales[1]
 
     def _fused(
         self, x: Tensor, weights: Tensors, program: Program, scales: Scales, training: bool

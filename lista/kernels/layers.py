@@ -14,11 +14,14 @@ Term = tuple[Tensor | float, Tensor]
 
 MAX_TERMS = 3
 TRUSTED = 2.5  # in thresholds: `select` does not shrink an entry larger than this
+# In thresholds. With `keep`, `select` jumps from zero at the threshold, and the exact gradient is
+# blind to what that costs. Training spreads the jump over a window this wide, in the gradient only.
+BLUR = 0.4
 
 
 class Layers:
-    def __init__(self, positive: bool) -> None:
-        self.positive = positive
+    def __init__(self, positive: bool, blurs: bool = False) -> None:
+        self.positive, self.blurs = positive, blurs
 
     def linear(self, value: Tensor, matrix: Tensor) -> Tensor:
         return value @ matrix
@@ -56,7 +59,12 @@ class Layers:
         else:
             thresholds = thresholds * noise.norm(dim=-1, keepdim=True) / noise.shape[-1] ** 0.5
             bar = TRUSTED * thresholds
-        return torch.where(size > bar, value, reference.shrink(value, thresholds, self.positive))
+        codes = torch.where(size > bar, value, reference.shrink(value, thresholds, self.positive))
+        if self.blurs and noise is None:
+            gate = (size / thresholds - 1).clamp(-BLUR / 2, BLUR / 2) / BLUR
+            jumps = (bar <= thresholds).all(-1, keepdim=True)  # not where some entry is shrunk
+            codes = codes + (gate - gate.detach()) * (value.detach() * jumps)
+        return codes
 
     def descend(self, drive: Tensor, coupling: Tensor, thresholds: Tensor, steps: int) -> Tensor:
         """The drive after some steps of greedy coordinate descent."""

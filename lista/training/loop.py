@@ -16,6 +16,7 @@ from lista._core.errors import ConvergenceWarning
 from lista._core.progress import progress_bar
 from lista._core.sampling import draw_indices, send, staged
 from lista.encoders.definition import STATE_KEY
+from lista.encoders.inference import rough_gradients
 from lista.encoders.trainable import Trainable
 from lista.kernels.graphs import Replayed
 from lista.training import distributed
@@ -23,7 +24,7 @@ from lista.training.checkpoints import Checkpoints, State
 from lista.training.examples import Examples, Loss, Minibatch, Stream, kept_on
 
 VALIDATIONS = 25
-DIVERGED = 3.0  # times the best validation loss
+DIVERGED = 3.0  # times the best validation loss, and over the first: a tiny loss swings widely
 BACK_OFF, SMALLEST_RATE = 0.3, 1e-3
 TINY = 1e-30
 PLANNED = 64  # steps whose rates and rows go to a card in one copy
@@ -98,7 +99,7 @@ class _Progress:
         sizes = encoder.step_sizes()
         groups = [{"params": [p], "size": sizes[name]} for name, p in encoder.named_parameters()]
         self.optimizer = encoder.optimizer(groups)
-        self.best = self._weights()
+        self.best, self.first = self._weights(), loss
         self.history = [dict(zip(ENTRY, (0, training_loss, loss, 0.0), strict=True))]
         device = next(encoder.parameters()).device
         self.losses = torch.zeros((), device=device)  # their sum since the last validation
@@ -120,7 +121,7 @@ class _Progress:
         self.losses.zero_()
         if loss < self.lowest:
             self.lowest, self.best = loss, self._weights()
-        elif not loss <= self.lowest + (DIVERGED - 1) * abs(self.lowest):
+        elif not loss <= max(self.lowest + (DIVERGED - 1) * abs(self.lowest), self.first):
             set_weights(self.encoder, self.best)
             for moment in self.moments():  # in place, where a graph will look for them
                 moment.zero_()
@@ -235,7 +236,8 @@ class _Stepper:
     def _descend(self, batch: Minibatch, rates: Tensor) -> None:
         optimizer = self.progress.optimizer
         optimizer.zero_grad()
-        losses = batch.judge(self.model, self.loss)[1]
+        with rough_gradients():
+            losses = batch.judge(self.model, self.loss)[1]
         # The gradient of the logarithm, which keeps its size as the loss falls and when an outlier
         # comes, in a form that also suits a loss with negative values.
         ((mean := losses.mean()) / (losses.detach().abs().mean() + TINY)).backward()

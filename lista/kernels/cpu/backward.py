@@ -126,13 +126,14 @@ def run_backward(
 ) -> list[Tensor | None]:
     """From the codes' gradient, that of the signals and of each weight.
 
-    Its products are rough if the forward pass's were, or if asked.
+    Its products are rough if the forward pass's were, or if asked; then it also feels jumps.
     """
     done = done._replace(roughly=done.roughly or (roughly and simd.FAST_BFLOAT16))
     values, recorded = forward.as_array(kept), done.program.recorded
     blocks = values, aligned_empty((len(values), done.plan.size, values.shape[2]), np.float32)
     matrices, _, vectors = forward.laid_out(done.program, weights, False)
-    of_signals, of_vectors = _go_back(done, blocks, matrices, vectors, forward.as_array(of_codes))
+    given = forward.as_array(of_codes)
+    of_signals, of_vectors = _go_back(done, blocks, matrices, vectors, given, roughly)
     found: dict[str, Any] = dict(zip(recorded.vectors, of_vectors, strict=True))
     found |= zip(recorded.matrices, _sum_for_matrices(done, blocks, matrices), strict=False)
     return [torch.from_numpy(of_signals) if len(of_signals) else None] + [
@@ -151,7 +152,7 @@ def _transposed(stack: Array) -> Array:
 
 
 def _go_back(
-    done: _Pass, blocks: Arrays, matrices: Arrays, vectors: Arrays, of_codes: Array
+    done: _Pass, blocks: Arrays, matrices: Arrays, vectors: Arrays, of_codes: Array, blurs: bool
 ) -> tuple[Array, list[Array]]:
     plan, (n_rows, n_features), height = done.plan, done.shape, blocks[0].shape[2]
     transposed = [
@@ -168,7 +169,7 @@ def _go_back(
     def work(rows: slice) -> None:
         own = filled([part[rows.start // done.chunk] for part in sums], MAX_VECTORS, NO_VECTOR)
         from_here = tuple(part[rows.start // height :] for part in blocks)
-        network_slopes.run_back(*fixed, from_here, of_codes[rows], of_signals[rows], own)
+        network_slopes.run_back(*fixed, from_here, of_codes[rows], of_signals[rows], own, blurs)
 
     run_chunks(work, n_rows, done.chunk)
     return of_signals, [part.sum(0) for part in sums]

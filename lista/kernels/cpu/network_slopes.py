@@ -26,6 +26,7 @@ from lista.kernels.cpu.network import (
 from lista.kernels.cpu.rough import multiply_roughly, pack_into, room_for_pairs
 from lista.kernels.cpu.simd import LANES32, fma, load, store, where_greater
 from lista.kernels.cpu.transpose import transpose
+from lista.kernels.layers import BLUR
 from lista.kernels.program import LINEAR, MIX
 
 # For the instruction `at`: the registers of its slopes, or -1 where there is none; whether each
@@ -120,6 +121,29 @@ def _select(step: Any, back: Any, arrays: tuple[Array, ...], rows: int, floor: f
 
 
 @routine
+def _feel_jumps(step: Any, back: Any, arrays: tuple[Array, ...], rows: int, floor: float) -> None:
+    """After `_select`: what `Layers.select` adds if it `blurs`."""
+    (values, slopes, table, sums, _), width = arrays, step.width
+    for i in range(rows):
+        row = register(values, step.inputs[0], width)[i]
+        given = register(slopes, back.outputs[0], width)[i]
+        target = register(slopes, back.inputs[0], width)[i]
+        thresholds, over = table[step.thresholds], 0
+        for j in range(0, width, LANES32):
+            size = pull(load(row, j), floor)
+            over += simd.count_bits(simd.greater_bits(size, load(thresholds, j)))
+        for j in range(0, width if over <= step.count else 0, LANES32):
+            value, threshold = load(row, j), load(thresholds, j)
+            ratio = pull(value, floor) / simd.maximum(threshold, 1e-37)
+            near = simd.absolute(ratio - 1)
+            slope = where_greater(BLUR / 2, near, load(given, j) * ratio / BLUR, 0)
+            if back.inputs[0] >= 0:
+                _give(target, j, slope, np.bool_(True))
+            cut = where_greater(BLUR / 2, near, 0 - _signed(slope * ratio, value), 0)
+            _give(sums[step.thresholds], j, cut, np.bool_(True))
+
+
+@routine
 def _add_to_vectors(gradients: tuple[Array, ...], layout: Array, sums: Array) -> None:
     for row in range(len(layout)):
         if layout[row, 0] >= 0:
@@ -149,6 +173,7 @@ def run_back(
     of_codes: Array,
     of_signals: Array,
     of_vectors: tuple[Array, ...],
+    blurs: bool,
 ) -> None:
     """Fill the slopes' `blocks`, and `of_signals` unless it is empty; add to `of_vectors`."""
     (widest, signals), (floor, scale_in, scale_out), height = places, settings, blocks[0].shape[2]
@@ -177,6 +202,8 @@ def run_back(
                 _mix(step, back, (values, slopes, table, sums, total), rows, floor)
             else:
                 _select(step, back, (values, slopes, table, sums, total), rows, floor)
+                if blurs and step.inputs[1] < 0:
+                    _feel_jumps(step, back, (values, slopes, table, sums, total), rows, floor)
         if len(of_signals):
             found = register(slopes, signals, of_signals.shape[1])
             store_rows(of_signals[first : first + rows], found, scale_in)
