@@ -1,11 +1,19 @@
 """Gradients and bfloat16 products on awkward sizes. `.ci/kernels` repeats this at each width."""
 
+import multiprocessing
+import os
+import threading
+
 import pytest
 import torch
+from torch.autograd.functional import hessian, jacobian
+from torch.utils.checkpoint import checkpoint
 
 from lista.encoders import ARCHITECTURES
+from lista.encoders.inference import rough_gradients
 from lista.kernels import backend
 from lista.kernels.cpu import simd
+from lista.kernels.cpu.threads import run_among_torch
 from tests.helpers import gaussian
 from tests.kernels.test_cpu_kernels import shapes
 
@@ -77,3 +85,43 @@ def test_autocast_rounds_only_the_products(arch):
         assert frozen(x).equal(exact) and codes.equal(exact) != simd.FAST_BFLOAT16
         assert_near([codes], [exact], 0.02)
         assert_near(found, gradients(encoder, in_torch(encoder), x), 0.1)
+
+
+def test_rough_gradients_leave_the_codes_exact():
+    encoder, x = case("admm", (70, 130, 67))
+    exact, expected = encoder(x), gradients(encoder, encoder, x)
+    with rough_gradients():
+        codes, found = encoder(x), gradients(encoder, encoder, x)
+    assert codes.equal(exact) and found[0].equal(expected[0]) != simd.FAST_BFLOAT16
+    assert_near(found, expected, 0.02)
+
+
+def test_gradients_of_gradients_in_batches_and_through_a_checkpoint():
+    encoder, x = case("admm", (5, 9, 4))
+    plain, x = in_torch(encoder), x.requires_grad_()
+    for coder in encoder, lambda rows: checkpoint(encoder, rows, use_reentrant=False):
+        assert_near(gradients(encoder, coder, x), gradients(encoder, plain, x), 1e-4)
+    torch.testing.assert_close(jacobian(encoder, x, vectorize=True), jacobian(plain, x))
+    found, expected = (hessian(lambda x, f=f: f(x).square().sum(), x) for f in (encoder, plain))
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+
+
+def test_torchs_threads_share_the_chunks_and_pass_errors_on(threads):
+    threads(2)
+    both = threading.Barrier(2)
+    run_among_torch(lambda rows: both.wait(timeout=30), 4, 2)
+    with pytest.raises(ZeroDivisionError):
+        run_among_torch(lambda rows: 1 / (rows.start - 6), 10, 2)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fork_does_not_wait_for_the_threads_that_it_lost(threads):
+    threads(2)
+    run_among_torch(lambda rows: None, 4, 2)
+    child = multiprocessing.get_context("fork").Process(
+        target=run_among_torch, args=(str, 4, 2), daemon=True
+    )
+    child.start()
+    child.join(30)
+    assert child.exitcode == 0

@@ -10,7 +10,7 @@ from lista.kernels.cpu import network, network_slopes, rough, simd
 from lista.kernels.cpu import program as forward
 from lista.kernels.cpu.arrays import Array, aligned_empty, aligned_zeros, padded
 from lista.kernels.cpu.program import MAX_VECTORS, NO_MATRIX, NO_VECTOR, filled
-from lista.kernels.cpu.threads import run_chunks, share_of
+from lista.kernels.cpu.threads import run_among_torch, share_of
 from lista.kernels.program import DESCEND, LINEAR, MIX, SELECT, Program
 
 MAX_HEIGHT, MIN_HEIGHT = 64, 24  # of a block of rows
@@ -116,7 +116,7 @@ def run_for_gradients(
     def work(rows: slice) -> None:
         network.run_network(*fixed, values[rows.start // height :], signals[rows], codes[rows])
 
-    run_chunks(work, n_rows, n_blocks * height)
+    run_among_torch(work, n_rows, n_blocks * height)
     done = _Pass(program, plan, settings, roughly, x.shape, n_blocks * height)
     return torch.from_numpy(codes), torch.from_numpy(values), done
 
@@ -171,7 +171,7 @@ def _go_back(
         from_here = tuple(part[rows.start // height :] for part in blocks)
         network_slopes.run_back(*fixed, from_here, of_codes[rows], of_signals[rows], own, blurs)
 
-    run_chunks(work, n_rows, done.chunk)
+    run_among_torch(work, n_rows, done.chunk)
     return of_signals, [part.sum(0) for part in sums]
 
 
@@ -192,7 +192,7 @@ def _sum_for_matrices(done: _Pass, blocks: Arrays, matrices: Arrays) -> list[Arr
         network_slopes.sum_for_matrices(uses, (widest, n_rows), blocks, sums, panels, share)
 
     if learned:
-        run_chunks(work, n_parts, 1)
+        run_among_torch(work, n_parts, 1)
     return [
         sums[which][..., : stack.shape[2]] if which in learned else None
         for which, stack in enumerate(matrices)

@@ -12,7 +12,7 @@ from torch import Tensor
 from lista.kernels.cpu import network, rough, simd
 from lista.kernels.cpu.arrays import Array, aligned_empty
 from lista.kernels.cpu.matmul import TILE_ROWS
-from lista.kernels.cpu.threads import run_chunks, share_of
+from lista.kernels.cpu.threads import run_among_torch, run_chunks, share_of
 from lista.kernels.program import DESCEND, MIX, Program
 
 BLOCK_ROWS = 16 * TILE_ROWS
@@ -37,9 +37,10 @@ class Registers:
         else:
             self.places[number], self.size = self.size, self.size + stride
 
-    def release(self, number: int) -> None:
-        if number in self.places:
-            self.free[self.strides[number]].append(self.places.pop(number))
+    def release(self, *numbers: int) -> None:
+        for number in numbers:
+            if number in self.places:
+                self.free[self.strides[number]].append(self.places.pop(number))
 
     def of(self, numbers: list[int]) -> list[int]:
         return [self.places.get(number, -1) for number in numbers]
@@ -71,15 +72,18 @@ def assemble(program: Program, n_features: int, kept: Collection[int] = ()) -> A
     last_use |= dict.fromkeys([result, *kept], len(steps))
     registers.take(0, n_features)
     for at, step in enumerate(steps):
+        inputs = registers.of(step["inputs"])
+        if step["operation"] == MIX:  # it works in place, which spares the cache
+            registers.release(*(number for number in step["inputs"] if last_use[number] == at))
         for number in step["outputs"]:
             if number in last_use or (number == step["outputs"][0] and step["operation"] != MIX):
                 registers.take(number, step["width"])
-        rows.append(step | {side: registers.of(step[side]) for side in ("inputs", "outputs")})
+        rows.append(step | {"inputs": inputs, "outputs": registers.of(step["outputs"])})
         if step["operation"] == MIX:  # whether it writes to memory that is not in cache
             rows[-1]["count"] = any(number in kept for number in step["outputs"])
-        for number in step["inputs"] + step["outputs"]:
-            if last_use.get(number, at) == at:
-                registers.release(number)
+        registers.release(
+            *(n for n in step["inputs"] + step["outputs"] if last_use.get(n, at) == at)
+        )
     widest = max(n_features, *(step["width"] for step in steps))
     descends = any(step["operation"] == DESCEND for step in steps)  # which takes the last two
     return Assembled(
@@ -159,5 +163,6 @@ def run_program(
         blocks = aligned_empty((1, size, min(height, rows.stop - rows.start)), np.float32)
         network.run_network(*fixed, blocks, signals[rows], codes[rows])
 
-    run_chunks(work, len(x), share_of(len(x), work_of(program, roughly), height))
+    run = run_chunks if program.frozen else run_among_torch  # torch has just derived the weights
+    run(work, len(x), share_of(len(x), work_of(program, roughly), height))
     return torch.from_numpy(codes)
