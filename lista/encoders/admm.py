@@ -90,7 +90,7 @@ class LADMM(Encoder):
 
     def step_sizes(self) -> dict[str, float]:
         matrices = "basis", "first", "down", "up"
-        sizes = {name: 0.006 * root_mean_square(getattr(self, name)) for name in matrices}
+        sizes = {name: 0.0045 * root_mean_square(getattr(self, name)) for name in matrices}
         by_layer = dict.fromkeys(self.portable, 0.03)
-        by_entry = {"log_gains": 0.006, "log_thresholds": 0.003, "log_units": 0.003}
-        return sizes | by_layer | by_entry | {"mixing_by_atom": 0.0015}
+        by_entry = {"log_gains": 0.036, "log_thresholds": 0.015, "log_units": 0.015}
+        return sizes | by_layer | by_entry | {"mixing_by_atom": 0.015}

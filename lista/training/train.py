@@ -27,7 +27,8 @@ TARGETS = ("teacher", "objective")
 DEFAULT_ARCH, DEFAULT_DEPTH, BATCH_SIZE = "admm", 7, 256
 MIN_STEPS, MAX_STEPS, MAX_EPOCHS = 200, 5000, 100
 TUNING_STEPS = 100  # for a few numbers
-WORK = 1.5e12  # multiply-adds over all rows and steps: about a minute on two cores
+WORK = 1.5e12  # multiply-adds over all rows and steps: under a minute on two cores
+DEFAULT_ARCH_SHARE = 0.5  # of the others' steps, since its rates are tuned more closely
 
 
 @ignores_default_device
@@ -206,4 +207,5 @@ class Recipe:
         products, entries = encoder.cost()  # torch's element-wise steps are slow
         affordable = WORK / ((products + 100 * entries) * self.batch_size)
         epochs = MAX_EPOCHS * len(training.rows) / self.batch_size
-        return int(max(MIN_STEPS, min(affordable, epochs, MAX_STEPS)))
+        share = DEFAULT_ARCH_SHARE if encoder.arch == DEFAULT_ARCH else 1
+        return int(max(MIN_STEPS, share * min(affordable, epochs, MAX_STEPS)))

@@ -69,11 +69,11 @@ def test_any_scale_trains_alike(signal, atom):
 
 @pytest.mark.parametrize("arch", ["admm", "lista"])
 def test_coherent_and_tiny_problems(arch):
-    x, atoms = coherent(400)
+    x, atoms = coherent(1500)
     before, after = (
-        lista.train_encoder(x[50:], atoms, 0.001, arch=arch, depth=2, steps=n) for n in (0, 60)
+        lista.train_encoder(x[300:], atoms, 0.001, arch=arch, depth=2, steps=n) for n in (0, 60)
     )
-    assert error(after, x[:50], atoms, 0.001) <= error(before, x[:50], atoms, 0.001)
+    assert error(after, x[:300], atoms, 0.001) < error(before, x[:300], atoms, 0.001)
     tiny = lista.train_encoder([[2.0]], [[1.0]], 0.5, arch=arch, depth=1, steps=60)
     assert tiny([[2.0]]).item() == pytest.approx(1.5, abs=0.02)
 
