@@ -32,6 +32,7 @@ class Benchmark:
     yale      the CroppedYale folder
     mnist     torchvision's root for MNIST
     jasper    the Jasper Ridge folder
+    older     a checkout of an earlier version, for autocast and training to compare with
     page      a Markdown page whose marked tables are rewritten; by default a new one in outputs/
     device    auto, cpu or cuda
     """
@@ -42,6 +43,7 @@ class Benchmark:
     yale: str | None = None
     mnist: str | None = None
     jasper: str | None = None
+    older: str | None = None
     page: str | None = None
     device: str = "auto"
 
@@ -60,7 +62,9 @@ def main(words: list[str]) -> None:
 def run(settings: Benchmark) -> None:
     profile = PROFILES[checks.choice(settings.profile, "profile", PROFILES)]
     names = [checks.choice(name, "only", SECTIONS) for name in settings.only or profile]
-    paths = {name: getattr(settings, name) for name in ("berkeley", "yale", "mnist", "jasper")}
+    paths = {
+        name: getattr(settings, name) for name in ("berkeley", "yale", "mnist", "jasper", "older")
+    }
     paths = {name: path and existing(path, name).resolve() for name, path in paths.items()}
     device, page = resolve_device(settings.device), _page(settings)
     setting = Setting(**paths, device=device, quick=settings.profile == "quick")
