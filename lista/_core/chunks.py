@@ -1,7 +1,6 @@
 """Work through many rows, a few at a time."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
 
 import torch
 
@@ -15,8 +14,6 @@ SLAB = 2**22  # enough to keep a kernel's threads busy
 GPU_SLAB = 2**25  # at most
 GPU_BYTES = 256  # of a card's free memory for each entry of a slab: 32 float64 temporaries
 LEAST_ROWS = 64  # in a slab, so that they share each pass over a large dictionary
-
-T = TypeVar("T")
 
 
 def chunks(
@@ -56,7 +53,7 @@ def slabs(
     return chunks(n_rows, 1, _slab_height(n_rows, width, device, entries, least), title=title)
 
 
-def in_slabs(
+def in_slabs[T](
     work: Callable[[slice], T],
     n_rows: int,
     width: int,

@@ -4,7 +4,6 @@ import functools
 import logging
 import math
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
@@ -15,9 +14,6 @@ Device = torch.device | str | None
 CPU = torch.device("cpu")
 # Rows * atoms * features: a thousand patches, which a CPU codes in a few milliseconds.
 SMALLEST_GPU_WORK = 2**24
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 def device_of(rows: object) -> torch.device:
@@ -82,7 +78,7 @@ def usable(card: torch.device) -> torch.device:
     return card
 
 
-def ignores_default_device(function: Callable[P, T]) -> Callable[P, T]:
+def ignores_default_device[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """For an entry point: within it, a tensor that names no device is made on the CPU."""
 
     @functools.wraps(function)

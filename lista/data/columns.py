@@ -18,7 +18,7 @@ MIN_ROWS = 8  # fewer may rise or fall throughout by chance
 def repeats(labels: np.ndarray) -> bool:
     """Whether values recur as classes do, where names and measurements do not."""
     counts = np.unique(labels, return_counts=True)[1]
-    return counts.max() > 1 and (counts == 1).sum() <= max(2, len(counts) / 4)
+    return bool(counts.max() > 1 and (counts == 1).sum() <= max(2, len(counts) / 4))
 
 
 def as_classes(values: np.ndarray) -> np.ndarray | None:
@@ -50,7 +50,7 @@ def _like_classes(rows: np.ndarray, i: int, few_whole: bool, table: bool) -> boo
     # An array's pixels or counts are nearly blank, or as varied as those beside them.
     ratio = len(classes) / len(np.unique(rows[:, abs(i - 1) % rows.shape[1]]))
     odd = table or (counts.max() < 0.9 * len(rows) and not 0.5 < ratio < 2)
-    return len(classes) > 1 and repeats(rows[:, i]) and (few_whole or (numbered and odd))
+    return bool(len(classes) > 1 and repeats(rows[:, i]) and (few_whole or (numbered and odd)))
 
 
 class Columns:

@@ -76,7 +76,9 @@ def _is_axis(rows: list[list[str]]) -> bool:
         # Nearly all steps go one way: the wavelengths of two detectors may overlap.
         runs = np.abs(np.sign(np.diff([top, *below])).mean(1)) > 0.9
         regular = len(top) > 9 or (len(top) > 3 and np.allclose(np.diff(top, 2), 0))
-        return outside > 0.9 or (runs[0] and (outside > 0.5 or (regular and runs[1:].mean() < 0.1)))
+        return bool(
+            outside > 0.9 or (runs[0] and (outside > 0.5 or (regular and runs[1:].mean() < 0.1)))
+        )
     return False
 
 

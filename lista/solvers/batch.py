@@ -1,7 +1,7 @@
 """What the driver hands to a method, and what a method hands back."""
 
 from collections.abc import Callable, Generator
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,10 +9,8 @@ from torch import Tensor
 from lista._core.conversion import Rows, to_tensor
 from lista.problem.problem import Problem
 
-R = TypeVar("R", bound=Rows)
 
-
-class Batch(NamedTuple, Generic[R]):
+class Batch[R: Rows](NamedTuple):
     """Rows to solve. Given `radii`, a method may look for the alphas that leave such residuals."""
 
     signals: R

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,9 +17,6 @@ from torch import nn
 
 from lista._core.devices import CPU, Device, resolve_device, usable, wants_card
 from lista._core.errors import InputError
-
-T = TypeVar("T")
-Batch = TypeVar("Batch", np.ndarray, torch.Tensor)
 
 
 @dataclass(frozen=True)
@@ -34,11 +31,11 @@ class Ranks:
     def leads(self) -> bool:
         return self.rank == 0
 
-    def share(self, rows: Batch) -> Batch:
+    def share[Batch: (np.ndarray, torch.Tensor)](self, rows: Batch) -> Batch:
         """This rank's part of a batch, or all of one too small to divide."""
         return rows[self.rank :: self.size] if len(rows) >= self.size else rows
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         """Every rank's value, on every rank; so also a point at which all wait."""
         if self.size == 1:
             return [value]
@@ -46,7 +43,7 @@ class Ranks:
         torch.distributed.all_gather_object(values, value)
         return values
 
-    def agree(self, value: T) -> T:
+    def agree[T](self, value: T) -> T:
         """The leader's value."""
         return self.gather(value)[0]
 
