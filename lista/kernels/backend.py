@@ -22,7 +22,7 @@ LIBRARIES = {"cpu": "numba", "cuda": "Triton"}
 KERNELS = {
     "cpu": {
         "matmul": "cpu.matmul",
-        "rough_product": "cpu.rough",
+        "steady_product": "cpu.matmul",
         "gram": "cpu.gram",
         "class_residuals": "cpu.classes",
         "run_program": "cpu.program",

@@ -16,10 +16,10 @@ URGENCY = 8.0  # how much more an imbalance counts within the support than outsi
 matmul = torch.matmul
 
 
-def rough_product(rows: Tensor, matrix: Tensor, layouts: object) -> Tensor:
-    """rows @ matrix in float32, to two digits or more, without gradients.
+def steady_product(rows: Tensor, matrix: Tensor, layouts: object) -> Tensor:
+    """rows @ matrix in float32, without gradients. A kernel gives a row the same bits in any batch.
 
-    A kernel keeps its own layout of the matrix in the dictionary `layouts`.
+    It keeps its own layout of the matrix in the dictionary `layouts`.
     """
     return (rows.float() @ matrix.float()).detach().float()
 

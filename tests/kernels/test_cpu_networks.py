@@ -20,21 +20,17 @@ from tests.kernels.test_cpu_kernels import shapes
 LARGE = [(131, 513, 35), (300, 40, 1030)]  # several blocks of rows, and of the inner axis
 
 
-def rounded(tensor):
-    return tensor.bfloat16().double() if simd.FAST_BFLOAT16 else tensor.double()
-
-
-def test_a_rough_product_is_exact_for_the_rounded_inputs_and_the_same_in_any_batch():
+def test_a_steady_product_is_the_same_in_any_batch():
     generator = torch.Generator().manual_seed(0)
     for n_rows, inner, columns in [*shapes("rough"), *LARGE, (17, 1030, 70), (0, 3, 2)]:
         rows, layouts = torch.randn(n_rows, inner, generator=generator), {}
         matrix = torch.randn(inner, columns, generator=generator)
         rows[1:2, -1] = torch.nan  # which must stay in its own row
-        found = backend.run("rough_product", rows, matrix, layouts)
-        expected = (rounded(rows) @ rounded(matrix)).float()
+        found = backend.run("steady_product", rows, matrix, layouts)
+        expected = (rows.double() @ matrix.double()).float()
         torch.testing.assert_close(found, expected, atol=3e-4, rtol=0, equal_nan=True)
         for part in slice(0, 1), slice(2, 35), slice(n_rows // 2 + 2, None):
-            assert backend.run("rough_product", rows[part], matrix, layouts).equal(found[part])
+            assert backend.run("steady_product", rows[part], matrix, layouts).equal(found[part])
 
 
 def case(arch, shape, **options):

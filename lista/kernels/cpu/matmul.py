@@ -17,7 +17,7 @@ from torch import Tensor
 from lista.kernels.cpu import simd
 from lista.kernels.cpu.arrays import Array, aligned_zeros, lanes, padded
 from lista.kernels.cpu.jit import kernel, routine
-from lista.kernels.cpu.threads import run_chunks
+from lista.kernels.cpu.threads import run_chunks, share_of
 
 TILE_ROWS = 6
 TILE_VECTORS = 4 if simd.REGISTERS == 32 else 2
@@ -168,10 +168,20 @@ def _multiply_rows(out: Array, left: Array, panels: Array) -> None:
     multiply(out, left, panels, len(out), out.shape[1], np.bool_(False))
 
 
+def _product(left: Tensor, panels: Array, columns: int) -> Tensor:
+    rows = np.ascontiguousarray(left.numpy(force=True), panels.dtype)
+    out = aligned_zeros((len(rows), padded(columns)), panels.dtype)
+    chunk = share_of(len(rows), panels.size, 16 * TILE_ROWS)
+    run_chunks(lambda part: _multiply_rows(out[part], rows[part], panels), len(rows), chunk)
+    return torch.from_numpy(out)[:, :columns]
+
+
 def matmul(left: Tensor, right: Tensor) -> Tensor:
     """In float64, with the same bits at any number of threads. The result's rows are `padded`."""
-    rows, panels = np.ascontiguousarray(left.numpy(), np.float64), pack(right.numpy(), np.float64)
-    out = aligned_zeros((len(rows), padded(right.shape[1])), np.float64)
-    chunk = TILE_ROWS * max(16, 2**21 // panels.size)
-    run_chunks(lambda part: _multiply_rows(out[part], rows[part], panels), len(rows), chunk)
-    return torch.from_numpy(out)[:, : right.shape[1]]
+    return _product(left, pack(right.numpy(), np.float64), right.shape[1])
+
+
+def steady_product(rows: Tensor, matrix: Tensor, layouts: dict[str, Array]) -> Tensor:
+    if "cpu" not in layouts:
+        layouts["cpu"] = pack(matrix.numpy(force=True), np.float32)
+    return _product(rows, layouts["cpu"], matrix.shape[1])

@@ -6,17 +6,13 @@ Sums are float32 and in a fixed order, so a row's result does not depend on the 
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from lista.kernels.cpu import amx, matmul, simd
-from lista.kernels.cpu.arrays import Array, aligned_empty, padded, scratch, whole_vectors
+from lista.kernels.cpu.arrays import Array, aligned_empty, scratch, whole_vectors
 from lista.kernels.cpu.jit import allocating, inlined, kernel, routine
 from lista.kernels.cpu.matmul import INNER_BLOCK
 from lista.kernels.cpu.simd import LANES32, load, load_part, store
-from lista.kernels.cpu.threads import run_chunks, share_of
 
-BLOCK_ROWS = 192  # whole tiles for either product
 PANEL_TYPE, PAIRED = (np.uint32, 2) if simd.FAST_BFLOAT16 else (np.float32, 1)  # rows in an entry
 PANEL_WIDTH, PANEL_STEP = (amx.BLOCK, amx.SIDE) if simd.AMX else (matmul.TILE_VECTORS * LANES32, 1)
 SPEED_UP = 8 if simd.AMX else 2 if simd.FAST_BFLOAT16 else 1  # over a float32 product, roughly
@@ -109,22 +105,3 @@ else:
         out: Array, left: Array, panels: Array, shape: Any, add: bool, pairs: Array
     ) -> None:
         _multiply(out, left, panels[:, : shape[1]], shape[0], shape[2], add)
-
-
-@kernel
-def _multiply_rows(out: Array, left: Array, panels: Array) -> None:
-    pairs = room_for_pairs(min(BLOCK_ROWS, len(left)), left.shape[1])
-    for first in range(0, len(left), BLOCK_ROWS):
-        shape = min(BLOCK_ROWS, len(left) - first), left.shape[1], out.shape[1]
-        multiply_roughly(out[first:], left[first:], panels, shape, np.bool_(False), pairs)
-
-
-def rough_product(rows: Tensor, matrix: Tensor, layouts: dict[str, Any]) -> Tensor:
-    """The result's rows are `padded`."""
-    if "rough" not in layouts:
-        layouts["rough"] = pack_roughly(matrix.numpy(force=True))
-    left, panels = np.ascontiguousarray(rows.numpy(force=True), np.float32), layouts["rough"]
-    out = aligned_empty((len(left), padded(matrix.shape[1])), np.float32)
-    chunk = share_of(len(left), matrix.numel() // SPEED_UP, BLOCK_ROWS)
-    run_chunks(lambda part: _multiply_rows(out[part], left[part], panels), len(left), chunk)
-    return torch.from_numpy(out)[:, : matrix.shape[1]]
