@@ -46,6 +46,7 @@ training:
 
 classifier:
   coder: learned # or exact, which trains no network
+  contrast: null # take the lighting out of images; null lets cross-validation decide
   features: null
   n_components: null
   robust: false

@@ -90,6 +90,18 @@ def test_a_network_is_held_to_the_teacher(arch):
     assert (classifier.predict(x[1::2]) != exact).mean() < 0.01
 
 
+def test_contrast_rejection_and_enrolling_agree_with_the_cpu():
+    images, labels = faces(4, 8)
+    queries = np.concatenate([images[1::2], np.random.default_rng(0).random((4, 16, 12))])
+    found = []
+    for device in "cuda", "cpu":
+        classifier = lista.SRC(alpha=0.1, contrast=True, features="eigenfaces", device=device)
+        classifier.fit(on_gpu(images[:24:2]), labels[:24:2]).enroll(on_gpu(images[24::2]), 3)
+        assert not classifier.recognize(on_gpu(queries)).accepted[-4:].any()
+        found.append(classifier.predict_proba(on_gpu(queries[:-4])))
+    np.testing.assert_allclose(*found, atol=0.01)
+
+
 def test_a_state_dict_moves_between_devices():
     x, atoms = map(on_gpu, gaussian(300, 70, 20))
     trained = lista.train_encoder(x, atoms, 0.1, arch="lfista", steps=20)

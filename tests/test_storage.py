@@ -40,7 +40,7 @@ def test_truncated_damaged_and_foreign_files(saved):
         (b"", "truncated"),
         (content[:-1] + bytes([content[-1] ^ 1]), "checksum"),
         (safetensors.torch.save({"weight": torch.ones(2)}), "lista did not write it"),
-        (content.replace(b'"format_version":"2"', b'"format_version":"9"'), "upgrade lista"),
+        (content.replace(b'"format_version":"3"', b'"format_version":"9"'), "upgrade lista"),
     ):
         saved.write_bytes(bad)
         with pytest.raises(lista.InputError, match=message):

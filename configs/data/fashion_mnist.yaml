@@ -3,5 +3,3 @@
 data:
   source: fashion_mnist
   path: data
-dictionary:
-  n_atoms: 1000

@@ -3,5 +3,3 @@
 data:
   source: mnist
   path: data
-dictionary:
-  n_atoms: 1000

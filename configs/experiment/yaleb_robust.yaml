@@ -6,4 +6,3 @@ data:
   corruption: 0.7
 classifier:
   robust: true
-  false_reject_rate: null

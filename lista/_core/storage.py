@@ -15,7 +15,7 @@ from torch import Tensor
 from lista._core.atomic import PathLike, write_atomically
 from lista._core.errors import InputError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 Tensors = dict[str, Tensor]
 UNUSABLE = LookupError, TypeError, ValueError, RuntimeError, AttributeError
 

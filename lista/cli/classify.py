@@ -15,6 +15,7 @@ from lista.cli.inputs import model_file, read_input
 from lista.cli.run_folder import CLASSIFIER
 from lista.cli.settings import Classify
 from lista.data.dataset import Dataset, printable
+from lista.estimators.src.calibration import Calibration
 from lista.estimators.src.classifier import load_classifier
 from lista.estimators.src.plan import CODERS
 
@@ -32,7 +33,8 @@ def run(settings: Classify) -> None:
     elif classifier.coder == "exact":
         raise InputError("coder=learned needs a model with a network, and this one has none")
     if settings.threshold is not None:
-        classifier.threshold_ = checks.number(settings.threshold, "threshold", zero=True)
+        least = checks.number(settings.threshold, "threshold", zero=True)
+        classifier.calibration_ = Calibration("sci", least)
     classifier.__dict__.pop("feature_names_in_", None)  # the reader matches columns by name
     dataset = read_input(
         settings, classifier.layout_, classifier.n_features_in_, output, scale_free=True
@@ -61,7 +63,8 @@ def run(settings: Classify) -> None:
     for row, path in enumerate(pictures):
         if (query := signals[row : row + 1]).any():
             with atomic_path(path) as temporary:
-                classifier.explain(query).savefig(temporary, format="png")
+                label = None if dataset.labels is None else dataset.labels[row]
+                classifier.explain(query, label).savefig(temporary, format="png")
 
 
 def _picture_paths(settings: Classify, dataset: Dataset) -> list[Path]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,9 +16,10 @@ from lista._core.timing import best_of
 from lista.cli.saved_stages import SavedStages
 from lista.cli.settings import Train
 from lista.cli.sources import Split
-from lista.estimators.src.classifier import SRC
+from lista.estimators.src.classifier import SRC, Recognition
 from lista.estimators.src.plan import Plan
-from lista.training.splits import hold_out, originals
+from lista.estimators.src.verdicts import judge
+from lista.training.splits import hold_out
 from lista.training.stages import Stages
 
 MAX_SAMPLES, MAX_COMPARED_QUERIES = 100_000, 1000
@@ -78,6 +79,12 @@ def _plan(classifier: SRC, settings: Train) -> Plan:
     )
 
 
+def too_large(classifier: SRC, split: Split, settings: Train) -> bool:
+    """For a network of its own, so that the run's encoder needs a learned dictionary."""
+    n_samples = min(len(split.train), settings.classifier.max_samples or MAX_SAMPLES)
+    return classifier.coder == "learned" and not classifier.plan().learns(n_samples)
+
+
 def gallery(split: Split, limit: int | None, seed: int) -> Labelled:
     assert split.dataset.labels is not None
     rows, labels = split.train, split.dataset.labels
@@ -92,10 +99,7 @@ def cost_of_reducing(classifier: SRC, split: Split, test: Labelled) -> dict[str,
     if n_atoms >= (limit := int(min(len(split.train), MAX_SAMPLES, affordable))):
         return {}
     samples = gallery(split, limit, classifier.random_state)
-    whole = clone(classifier).set_params(coder="exact", max_atoms=None, false_reject_rate=None)
-    plan = whole.plan()
-    plan = dataclasses.replace(plan, alpha=classifier.alpha_, whitening=classifier.whitening_)
-    whole.fit_in_stages(*samples, plan, Stages())
+    whole = _refit(classifier, samples, Stages(), max_atoms=None, false_reject_rate=None)
     test = test.thinned(MAX_COMPARED_QUERIES)
     found = {"compared_samples": len(samples.rows), "compared_rows": len(test.rows)}
     return found | {
@@ -105,41 +109,61 @@ def cost_of_reducing(classifier: SRC, split: Split, test: Labelled) -> dict[str,
 
 
 def fit(classifier: SRC, samples: Labelled, settings: Train, stages: SavedStages) -> SRC:
-    distinct = samples.labels[np.unique(originals(samples.rows))]
-    if len(np.unique(distinct)) == len(distinct):  # no sample to calibrate with
-        classifier.set_params(false_reject_rate=None)
     return classifier.fit_in_stages(*samples, _plan(classifier, settings), stages)
 
 
-def fit_half(classifier: SRC, samples: Labelled, stages: SavedStages) -> SRC | None:
-    """Exact SRC that knows every other class, to whom the rest are strangers."""
+def _refit(classifier: SRC, samples: Labelled, stages: Stages, **options: Any) -> SRC:
+    """Exact SRC on other samples, with the choices that `classifier` made."""
+    twin = clone(classifier).set_params(coder="exact", **options)
+    choices = {name: getattr(classifier, f"{name}_") for name in ("alpha", "whitening", "contrast")}
+    plan = dataclasses.replace(twin.plan(), **choices).narrowed(samples.labels)
+    return twin.fit_in_stages(*samples, plan, stages)
+
+
+class Strangers(NamedTuple):
+    enrolled: np.ndarray  # for each query
+    confidence: np.ndarray
+    accepted: np.ndarray
+
+
+def try_strangers(
+    classifier: SRC, samples: Labelled, test: Labelled, stages: SavedStages
+) -> Strangers | None:
+    """Exact SRC that knows every other class, on queries of those and of the rest."""
     if len(classifier.classes_) < 3:
         return None
-    known = samples.select(np.isin(samples.labels, classifier.classes_[::2]))
-    half = clone(classifier)
-    half.set_params(coder="exact", false_reject_rate=None, alpha=classifier.alpha_)
+    known, options = np.isin(samples.labels, classifier.classes_[::2]), {}
     if classifier.plan().compresses(len(samples.rows)):
-        half.set_params(max_atoms=max(2, len(classifier.recognizers_[0].gallery.atoms) // 2))
-    plan = dataclasses.replace(half.plan(), whitening=classifier.whitening_).narrowed(known.labels)
-    return half.fit_in_stages(*known, plan, stages.within("strangers"))
+        options["max_atoms"] = max(2, len(classifier.recognizers_[0].gallery.atoms) // 2)
+    half = _refit(classifier, samples.select(known), stages.within("strangers"), **options)
+    enrolled = np.isin(test.labels, half.classes_)
+    # With no held-out row of the other classes, their samples are as strange to it.
+    parts = [samples.select(~known) if enrolled.all() else test.select(~enrolled)]
+    parts += [test.select(enrolled)] if enrolled.any() else []
+    thinned = (part.thinned(MAX_STRANGER_QUERIES) for part in parts)
+    rows, labels = map(np.concatenate, zip(*thinned, strict=True))
+    found = judge(half.recognizers_, rows)
+    accepted = half.calibration_.accepts(found, rows, half.likeness_)
+    return Strangers(np.isin(labels, half.classes_), found.confidence, accepted)
 
 
 def score(classifier: SRC, test: Labelled) -> tuple[dict[str, float], np.ndarray]:
     """Accuracy and speed by each coder, and the classifier's own labels."""
-    models, metrics = {"exact": classifier.with_exact_coder()}, {}
-    if classifier.coder == "learned":
-        models |= {"network": classifier.with_network_alone(), "learned": classifier}
-        metrics["teacher_share"] = float(classifier.answered_by_teacher(test.rows).mean())
-    for name, model in models.items():
+
+    def measure(model: SRC) -> tuple[Recognition, float]:
         model.recognize(test.rows[:1])
         seconds, found = best_of(functools.partial(model.recognize, test.rows), 0.1, least=1)
-        metrics[f"queries_per_second_{name}"] = len(test.rows) / seconds
+        return found, len(test.rows) / seconds
+
+    results, metrics = {"exact": measure(classifier.with_exact_coder())}, {}
+    if classifier.recognizers_[0].has_network:
+        results["network"] = measure(classifier.with_network_alone())
+        results["learned"] = measure(classifier)
+        metrics["teacher_share"] = float(classifier.answered_by_teacher(test.rows).mean())
+    elif classifier.coder == "learned":
+        results["learned"], metrics["teacher_share"] = results["exact"], 1.0
+    for name, (found, speed) in results.items():
+        metrics[f"queries_per_second_{name}"] = speed
         metrics[f"accuracy_{name}"] = float((found.labels == test.labels).mean())
     metrics["rejected_share"] = float(1 - found.accepted.mean())
     return metrics, found.labels
-
-
-def stranger_scores(half: SRC, test: Labelled) -> tuple[np.ndarray, np.ndarray]:
-    """Which queries are of enrolled classes, and their SCI."""
-    test = test.thinned(MAX_STRANGER_QUERIES)
-    return np.isin(test.labels, half.classes_), half.recognize(test.rows).sci

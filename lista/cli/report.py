@@ -46,14 +46,33 @@ def _classifier_table(metrics: dict[str, Any]) -> list[str]:
     title = "SRC fitted on {gallery_samples:,} samples, on {held_out_rows:,} held-out rows"
     names = {"exact": "exact", "learned": "learned", "network": "its network alone"}
     lines = _table(metrics, names, CLASS_COLUMNS)
-    if "teacher_share" in metrics:
+    if metrics.get("contrast"):
+        lines.append("The images' contrast is normalised.")
+    if "accuracy_network" in metrics:
         lines.append(who_answered(metrics["teacher_share"]))
+    elif "teacher_share" in metrics:
+        lines.append("With so many samples a network is no quicker, so the teacher answers.")
     if "accuracy_unreduced" in metrics:
         lines.append(
             "With {compared_samples:,} samples as atoms, exact SRC scores {accuracy_unreduced:.2%} "
             "in place of {accuracy_reduced:.2%} (on {compared_rows:,} rows).".format(**metrics)
         )
     return [title.format(**metrics), *lines, ""]
+
+
+def _rejection(metrics: dict[str, Any]) -> list[str]:
+    if (rate := metrics["false_reject_rate"]) is None:
+        return ["Rejection is off: every query with a code is accepted.", ""]
+    enrolled, strangers = "not measured, since no row is held out", "not measured with two classes"
+    if "rejected_share" in metrics:
+        enrolled = f"{metrics['rejected_share']:.1%} ({rate:.1%} asked for)"
+    if "strangers_accepted_share" in metrics:
+        strangers = f"{metrics['strangers_accepted_share']:.1%} (exact SRC on half the classes)"
+    return [
+        f"Enrolled queries rejected:  {enrolled}",
+        f"Strangers accepted:         {strangers}",
+        "",
+    ]
 
 
 def who_answered(teacher_share: float) -> str:
@@ -69,6 +88,7 @@ def report(metrics: dict[str, Any], folder: Path) -> str:
     lines = [""]
     lines += _encoder_table(metrics) if "arch" in metrics else []
     lines += _classifier_table(metrics) if "accuracy_exact" in metrics else []
+    lines += _rejection(metrics) if "false_reject_rate" in metrics else []
     lines.append(f"TensorBoard:  tensorboard --logdir {shlex.quote(str(folder))}")
     for name, file in ("encoder", ENCODER), ("classifier", CLASSIFIER):
         if (folder / file).exists():

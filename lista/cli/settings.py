@@ -51,7 +51,9 @@ class Classifier:
     blocks: list[int] | None
     false_reject_rate: float | None
     max_samples: int | None
-    coder: str = "learned"  # also for the saved settings of a run that had no such option
+    # These defaults also serve the saved settings of a run that had no such option.
+    coder: str = "learned"
+    contrast: bool | None = None
 
 
 @dataclass

@@ -17,7 +17,7 @@ from lista._core.conversion import to_tensor
 from lista._core.errors import InputError
 from lista._core.sampling import draw_indices
 from lista.cli import coding, recognition, sources
-from lista.cli.recognition import Labelled
+from lista.cli.recognition import Labelled, Strangers
 from lista.cli.report import report
 from lista.cli.run_folder import CLASSIFIER, ENCODER, METRICS, STAGES
 from lista.cli.saved_stages import SavedStages
@@ -70,7 +70,7 @@ def _size(settings: Train, split: sources.Split, atoms: torch.Tensor | None) -> 
 
 def _work(settings: Train, folder: Path | None, ranks: Ranks) -> None:
     split = sources.load(settings.data, settings.seed, folder)
-    dataset, classifier, half, encoder = split.dataset, None, None, None
+    dataset, classifier, strangers, encoder = split.dataset, None, None, None
     atoms = coding.own_dictionary(settings, dataset.signals.shape[1])
     device = ranks.device(settings.device, _size(settings, split, atoms))
     rows = dataset.signals[split.test if len(split.test) else split.train[:EVALUATION_ROWS]]
@@ -94,7 +94,11 @@ def _work(settings: Train, folder: Path | None, ranks: Ranks) -> None:
         )
         _require_same_data(split, atoms, stages)
         metrics: dict[str, Any] = {"held_out_rows": len(split.test)}
-        if classifier is None or atoms is not None:
+        if (
+            classifier is None
+            or atoms is not None
+            or recognition.too_large(classifier, split, settings)
+        ):
             log = dashboard.dictionary if dashboard else None
             encoder = coding.train_encoder(split, atoms, settings, stages, device, log)
         if classifier is not None:
@@ -106,7 +110,8 @@ def _work(settings: Train, folder: Path | None, ranks: Ranks) -> None:
                 dataset.layout.copy(),
                 len(samples.rows),
             )
-            half = recognition.fit_half(classifier, samples, stages) if len(split.test) else None
+            test = Labelled(rows[: len(split.test)], np.asarray(dataset.labels)[split.test])
+            strangers = recognition.try_strangers(classifier, samples, test, stages)
             if encoder is None and (encoder := getattr(classifier, "encoder_", None)):
                 metrics["encoder_holds_samples"] = True
         if folder is None or dashboard is None:
@@ -119,11 +124,11 @@ def _work(settings: Train, folder: Path | None, ranks: Ranks) -> None:
         if encoder is not None:
             encoder.save(folder / ENCODER)
             metrics |= _review_encoder(encoder, rows, dashboard, device)
-        if classifier is not None and dataset.labels is not None:
+        if classifier is not None:
             classifier.save(folder / CLASSIFIER)
+            metrics |= _review_rejection(classifier, strangers, dashboard)
             if len(split.test):
-                test = Labelled(rows, dataset.labels[split.test])
-                metrics |= _review_classifier(classifier, half, test, dashboard)
+                metrics |= _review_classifier(classifier, test, dashboard)
                 metrics |= recognition.cost_of_reducing(classifier, split, test)
         dashboard.results(dataclasses.asdict(settings), metrics)
     write_atomically(folder / METRICS, json.dumps(metrics, indent=2).encode())
@@ -153,17 +158,24 @@ def _review_encoder(
     return described | {"alpha": encoder.alpha} | evaluation.metrics
 
 
-def _review_classifier(
-    classifier: SRC, half: SRC | None, test: Labelled, dashboard: Dashboard
-) -> dict[str, float]:
+def _review_classifier(classifier: SRC, test: Labelled, dashboard: Dashboard) -> dict[str, float]:
     metrics, predicted = recognition.score(classifier, test)
     dashboard.figure("src/confusion", pictures.confusion(test.labels, predicted))
     usable = test.rows.any(1)
     for tag, chosen in ("right", predicted == test.labels), ("wrong", predicted != test.labels):
-        for row in test.rows[chosen & usable][:1]:
-            dashboard.figure(f"src/explained_{tag}", classifier.explain(row))
-    if half is not None:
-        enrolled, scores = recognition.stranger_scores(half, test)
-        if enrolled.any() and not enrolled.all():
-            dashboard.figure("src/rejection", pictures.rejection_roc(enrolled, scores))
+        for row in np.flatnonzero(chosen & usable)[:1]:
+            figure = classifier.explain(test.rows[row], test.labels[row])
+            dashboard.figure(f"src/explained_{tag}", figure)
     return metrics
+
+
+def _review_rejection(
+    classifier: SRC, strangers: Strangers | None, dashboard: Dashboard
+) -> dict[str, Any]:
+    metrics = {"contrast": classifier.contrast_, "false_reject_rate": classifier.false_reject_rate}
+    if strangers is None:
+        return metrics
+    enrolled, confidence, accepted = strangers
+    if enrolled.any():
+        dashboard.figure("src/rejection", pictures.rejection_roc(enrolled, confidence))
+    return metrics | {"strangers_accepted_share": float(accepted[~enrolled].mean())}

@@ -12,7 +12,6 @@ import lista
 from lista.estimators.src.blocks import guess_image_shape
 from lista.estimators.src.corruption import corrupt_pixels, occlude
 from lista.estimators.src.features import FEATURES
-from lista.estimators.src.fitting import as_floats
 from tests.helpers import faces, unit
 
 IMAGES, NUMBERS = faces()
@@ -108,8 +107,8 @@ def test_robust_src_finds_and_removes_damage(coder):
 
 def test_the_shape_of_flattened_images_is_found_only_when_clear():
     photo = np.add.outer(np.sin(np.arange(40) / 9), np.sin(np.arange(30) / 2)).reshape(1, -1)
-    assert guess_image_shape(as_floats(photo, "cpu")) == [40, 30]
-    assert guess_image_shape(as_floats(np.random.default_rng(0).random((9, 1200)), "cpu")) is None
+    assert guess_image_shape(photo) == [40, 30]
+    assert guess_image_shape(np.random.default_rng(0).random((9, 1200))) is None
 
 
 def test_enrolling_and_removing(tmp_path):

@@ -42,10 +42,10 @@ def test_an_answer_does_not_depend_on_its_batch_or_on_saving(digits, tmp_path):
 
 
 @pytest.mark.parametrize("factor", [1e3, torch.nan])
-def test_codes_that_diverge_go_to_the_teacher(digits, factor):
-    coder = digits.recognizers_[0].coder
-    with coder.register_forward_hook(lambda module, x, codes: factor * codes):
-        assert digits.answered_by_teacher(X[1::3]).all()
+def test_codes_that_diverge_go_to_the_teacher(digits, factor, monkeypatch):
+    network = (recognizer := digits.recognizers_[0])._network
+    monkeypatch.setattr(recognizer, "_network", lambda depth: lambda x: factor * network(depth)(x))
+    assert digits.answered_by_teacher(X[1::3]).all()
 
 
 @pytest.mark.parametrize("options", [{}, {"arch": "lista"}, {"max_atoms": 60}], ids=str)
@@ -99,3 +99,48 @@ def test_blocks_calibrate_together_though_one_is_blank():
     classifier = lista.SRC("learned", blocks=(2, 2), false_reject_rate=0.1, steps=2)
     assert classifier.fit(images[::2], labels[::2]).score(images[1::2], labels[1::2]) == 1
     assert classifier.threshold_ > 0
+
+
+@pytest.fixture(scope="module")
+def exiting():
+    options = {"features": "eigenfaces", "n_components": 40, "alpha": 0.02, "steps": 0}
+    return lista.SRC("learned", **options).fit(X[::2], Y[::2])
+
+
+def test_easy_queries_leave_early_with_the_teachers_class(exiting, monkeypatch):
+    recognizer, seen, queries = exiting.recognizers_[0], {}, X[1::2]
+    code = recognizer.code
+
+    def counting(signals, depth=None):
+        seen[depth] = len(signals)
+        return code(signals, depth)
+
+    monkeypatch.setattr(recognizer, "code", counting)
+    assert (exiting.predict(queries) != exiting.with_exact_coder().predict(queries)).sum() <= 4
+    assert len(seen) > 1 and seen[None] < len(queries) / 2
+
+
+def test_an_exit_does_not_depend_on_the_batch(exiting):
+    queries = X[1:400:2].astype(np.float32)
+    for size in 1, 7:
+        parts = [exiting.decision_function(queries[i : i + size]) for i in range(0, 200, size)]
+        np.testing.assert_allclose(
+            np.concatenate(parts), exiting.decision_function(queries), atol=1e-5
+        )
+
+
+@pytest.mark.parametrize("options", [{}, {"robust": True}, {"blocks": (2, 1)}], ids=str)
+def test_enrolling_and_removing_do_not_train(options, monkeypatch):
+    images, labels = faces(10)
+    classifier = lista.SRC("learned", steps=2, **options).fit(images[:108:2], labels[:108:2])
+    for module in learned, robust_training, train:
+        monkeypatch.setattr(module, "fit", lambda *_: pytest.fail("it trained"))
+    classifier.enroll(images[108::2], 9).remove(0)
+    assert classifier.with_network_alone().score(images[13::2], labels[13::2]) == 1
+
+
+def test_a_gallery_too_large_for_a_network_goes_to_the_teacher(monkeypatch):
+    monkeypatch.setattr("lista.estimators.src.plan.MAX_NETWORK_ATOMS", 100)
+    classifier = lista.SRC("learned", alpha=0.1).fit(X[:200], Y[:200])
+    assert classifier.teacher_share_ == 1 and not hasattr(classifier, "encoder_")
+    assert len(classifier.recognizers_[0].gallery.atoms) == 200

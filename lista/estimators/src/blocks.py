@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from torch import Tensor
 
 from lista._core import checks
 from lista._core.errors import InputError
@@ -11,12 +10,12 @@ from lista._core.errors import InputError
 MIN_SIDE = 8
 
 
-def guess_image_shape(samples: Tensor) -> list[int] | None:
+def guess_image_shape(samples: np.ndarray) -> list[int] | None:
     """The height and width of flattened images, if entries one row apart are clearly alike."""
-    sample, n_pixels = samples[:: max(1, len(samples) // 32)].float(), samples.shape[1]
+    sample, n_pixels = np.asarray(samples[:: max(1, len(samples) // 32)], float), samples.shape[1]
 
     def roughness(lag: int) -> float:
-        return float((sample[:, lag:] - sample[:, :-lag]).abs().mean())
+        return float(np.abs(sample[:, lag:] - sample[:, :-lag]).mean())
 
     widths = [w for w in range(MIN_SIDE, n_pixels // MIN_SIDE + 1) if n_pixels % w == 0]
     width = min(widths, key=roughness, default=None)

@@ -14,6 +14,7 @@ from lista._core import checks
 from lista._core.errors import InputError
 from lista._core.memory import require_room
 from lista._core.norms import unit_rows
+from lista.encoders.contrast import averages
 
 SUPERVISED = ("fisherfaces", "laplacianfaces")
 FEATURES = ("downsample", "eigenfaces", "random", *SUPERVISED)
@@ -46,7 +47,7 @@ def fit_features(
             raise InputError('features="downsample" needs image_shape, or samples that are images')
         height = min(max(1, round((size * image_shape[0] / image_shape[1]) ** 0.5)), image_shape[0])
         width = min(max(1, round(size / height)), image_shape[1])
-        return torch.kron(_averages(image_shape[0], height), _averages(image_shape[1], width))
+        return torch.kron(averages(image_shape[0], height), averages(image_shape[1], width))
     samples = unit_rows(samples).float()
     if kind == "eigenfaces":
         return principal_axes(samples - samples.mean(0), size)[0]
@@ -57,13 +58,6 @@ def fit_features(
     reduced = reduced - reduced.mean(0)
     pair = _fisher(reduced, classes) if kind == "fisherfaces" else _laplacian(reduced, classes)
     return axes @ _most_separating(*pair)[:, :size].float()
-
-
-def _averages(length: int, count: int) -> Tensor:
-    """Column j is the share of each pixel that lies in the j-th of `count` equal parts."""
-    edges, pixels = torch.linspace(0, length, count + 1), torch.arange(length)[:, None]
-    overlap = torch.minimum(pixels + 1, edges[1:]) - torch.maximum(pixels, edges[:-1])
-    return overlap.clamp(min=0) * count / length
 
 
 def principal_axes(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:

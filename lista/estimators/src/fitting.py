@@ -1,7 +1,7 @@
-"""Build the recognizers for a set of labelled samples."""
+"""Build the recognizers for a set of labelled samples, and others to try held-out samples on."""
 
+import functools
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,20 +9,30 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lista._core.conversion import to_tensor
-from lista._core.errors import InputError
 from lista._core.progress import progress_bar
 from lista._core.storage import Tensors
-from lista.encoders.preprocessing import Preprocessing
-from lista.estimators.src import learned, selection
+from lista.encoders import Encoder
+from lista.estimators.src import learned
 from lista.estimators.src.blocks import block_pixels
-from lista.estimators.src.features import SUPERVISED, fit_features, whitening
+from lista.estimators.src.calibration import Queries, too_few
 from lista.estimators.src.gallery import Gallery
 from lista.estimators.src.plan import Plan
-from lista.estimators.src.recognizer import Coder, Recognizer
+from lista.estimators.src.recognizer import Coder, CoderFor, Recognizer, Referral
+from lista.estimators.src.representation import (
+    fit_representation,
+    in_cache,
+    preprocessing_of,
+    with_choice,
+)
 from lista.estimators.src.robust import RobustCoder
-from lista.estimators.src.robust_training import damaged_copies, train_robust_coder
+from lista.estimators.src.robust_training import (
+    damage,
+    damaged_copies,
+    robust_coder,
+    train_robust_coder,
+)
 from lista.estimators.src.trust import Trial, find_referral
+from lista.estimators.src.verdicts import as_floats
 from lista.training.dictionary import learn_dictionary
 from lista.training.splits import hold_out, originals
 from lista.training.stages import Stages
@@ -30,12 +40,25 @@ from lista.training.stages import Stages
 CLASS_DICTIONARY_ALPHA, CLASS_DICTIONARY_STEPS = 0.1, 40
 FOLDS, MAX_HELD_OUT, DAMAGED_QUERIES = 5, 1200, 200
 SPARE_SHARE, MAX_SPARE = 0.1, 1000
+SEVERITY = 0.6  # of the damage that robust SRC should accept: half the pixels, or a third's block
+
+
+class Fold(NamedTuple):
+    recognizer: Recognizer  # like the real one, but it never saw the held-out samples
+    held_out: Tensor
+
+
+class FittedBlock(NamedTuple):
+    recognizer: Recognizer
+    plan: Plan  # with its choices made
+    folds: list[Fold]
 
 
 class Fitted(NamedTuple):
     recognizers: list[Recognizer]  # one, or one a block
-    plan: Plan  # with its choices made
-    sci: Tensor | None  # of held-out samples
+    plan: Plan
+    enrolled: list[Queries]  # held-out samples
+    strangers: list[Queries]  # held-out classes, where the former are too few
 
 
 def _class_dictionaries(signals: Tensor, classes: Tensor, plan: Plan, stages: Stages) -> Tensors:
@@ -55,164 +78,200 @@ def _class_dictionaries(signals: Tensor, classes: Tensor, plan: Plan, stages: St
     return {"atoms": torch.cat(atoms), "classes": torch.arange(len(parts)).repeat_interleave(sizes)}
 
 
-def _features(samples: Tensor, classes: Tensor, plan: Plan, progress: bool) -> Tensors:
-    """The projection, if any, with the alpha and whitening that were chosen along with it."""
-
-    def fitted(rows: Tensor | slice, plan: Plan) -> tuple[Tensors, Tensor]:
-        found = {}
-        if plan.features is not None:
-            numbers = classes[rows].unique(return_inverse=True)[1]
-            options = plan.n_components, samples[rows].cpu(), numbers, plan.image_shape, plan.seed
-            found["projection"] = fit_features(plan.features, *options).to(plan.device)
-        preprocessing = Preprocessing(samples.shape[1], found.get("projection"), norm="unit")
-        return found, preprocessing(samples).float()
-
-    def refit(rows: Tensor) -> Tensor:
-        return fitted(rows, plan.narrowed(classes[rows].numpy()))[1]
-
-    (found, signals), alpha, strength = fitted(slice(None), plan), plan.alpha, plan.whitening
-    if alpha is None and plan.epsilon is None and not plan.robust:
-        gallery, tall = (
-            Gallery(signals, classes, int(classes[-1]) + 1),
-            len(signals) > signals.shape[1],
-        )
-        # Features that saw a sample's label would make it look easy under every alpha.
-        alpha, strength = selection.choose(
-            gallery,
-            originals(samples),
-            plan.seed,
-            tall,
-            refit if plan.features in SUPERVISED else None,
-            progress,
-        )
-    if strength:
-        matrix = whitening(signals, strength)
-        found["projection"] = found["projection"] @ matrix if found else matrix
-    return found | {"choice": torch.tensor([alpha or math.nan, strength], dtype=torch.float64)}
-
-
 def _untrained(
-    samples: Tensor, classes: Tensor, found: Tensors, n_features: int | None = None
+    samples: Tensor, classes: Tensor, found: Tensors, plan: Plan, n_features: int | None = None
 ) -> Recognizer:
-    """Features and a gallery, with zero features added up to `n_features`."""
-    projection = found.get("projection")
-    if projection is not None and n_features is not None:
-        projection = torch.nn.functional.pad(projection, (0, n_features - projection.shape[1]))
-    preprocessing = Preprocessing(samples.shape[1], projection, norm="unit").to(samples.device)
-    return Recognizer(
-        preprocessing, Gallery(preprocessing(samples), classes, int(classes[-1]) + 1), {}
+    preprocessing = preprocessing_of(found, samples.shape[1], plan, n_features)
+    gallery = Gallery(in_cache(preprocessing, samples), classes, int(classes[-1]) + 1)
+    return Recognizer(preprocessing, gallery, {})
+
+
+def _folds(whole: Recognizer, samples: Tensor, copy_of: np.ndarray, plan: Plan) -> list[Fold]:
+    """The fit as it would be without each of a few folds."""
+    classes, folds = whole.gallery.classes, []
+    masks = whole.gallery.folds(
+        max(FOLDS, math.ceil(len(samples) / MAX_HELD_OUT)), plan.seed, copy_of
     )
+    wanted = DAMAGED_QUERIES if plan.robust else MAX_HELD_OUT
+    for mask in masks[: max(1, round(wanted / int(masks[0].sum()))) if masks else 0]:
+        twin = whole
+        if plan.whitening or plan.features not in (None, "downsample", "random"):
+            # Features that saw a sample would make it look easier than a query is.
+            narrowed = plan.narrowed(classes[~mask].numpy())
+            found = fit_representation(samples[~mask], classes[~mask], narrowed, False)
+            twin = _untrained(samples, classes, found, plan, whole.preprocessing.n_features)
+        folds.append(Fold(Recognizer(twin.preprocessing, twin.gallery.without(mask), {}), mask))
+    return folds
 
 
-def _folds(whole: Recognizer, samples: Tensor, copy_of: np.ndarray, plan: Plan) -> list[Trial]:
-    """The fit as it would be without each of a few folds, with that fold's samples."""
-    classes, trials = whole.gallery.classes, []
-    count, wanted = max(FOLDS, math.ceil(len(samples) / MAX_HELD_OUT)), 1
-    masks = whole.gallery.folds(count, plan.seed, copy_of)
-    if masks and plan.coder == "learned" and not plan.robust:  # it also trains on them
-        wanted = max(1, round(MAX_HELD_OUT / int(masks[0].sum())))
-    for mask in masks[:wanted]:
-        # Features that saw a sample would make it look easier than a query is.
-        rest = samples[~mask], classes[~mask]
-        found = _features(*rest, plan.narrowed(rest[1].numpy()), False)
-        twin = _untrained(samples, classes, found, whole.preprocessing.n_features)
-        twin.gallery = twin.gallery.without(mask)
-        trials.append(Trial(twin, samples[mask]))
-    return trials
+def _without_training(plan: Plan, learns: bool, former: Coder | None) -> CoderFor | None:
+    """The coder for any gallery, if it is exact or the `former` one suits any like gallery."""
+    shape, reweight = plan.image_shape, plan.reweight
+    if not learns and plan.robust:
+        return lambda gallery: RobustCoder.create(gallery.atoms, shape, reweight)
+    if not learns:
+        program = (
+            {"alpha": plan.alpha} if plan.epsilon is None else {"epsilon": float(plan.epsilon)}
+        )
+        return lambda gallery: program
+    if isinstance(former, RobustCoder) and former.schedule is not None:
+        depth = len(former.schedule) - 1
+        return lambda gallery: robust_coder(gallery, shape, reweight, depth, former)
+    if isinstance(former, Encoder) and dict(former.named_parameters()).keys() == {*former.portable}:
+        return functools.partial(learned.moved, former)
+    return None
 
 
 def _train(
     whole: Recognizer,
     samples: Tensor,
     classes: Tensor,
-    folds: list[Trial],
+    trials: list[Trial],
     plan: Plan,
     stages: Stages,
-) -> Callable[[Gallery], Coder]:
-    """The coder for the whole gallery, and for each fold's. One network is trained, at most."""
-    gallery, shape = whole.gallery, plan.image_shape
-    if plan.robust and plan.coder == "exact":
-        return lambda gallery: RobustCoder.create(gallery.atoms, shape, plan.reweight)
+) -> list[CoderFor]:
+    """Coders for the whole gallery, and for each trial's. One network is trained."""
+    gallery = whole.gallery
     if plan.robust:
         length = plan.depth, plan.steps, plan.seed, stages
-        return train_robust_coder(gallery, shape, plan.reweight, *length)
-    if plan.coder == "exact":
-        program = (
-            {"alpha": plan.alpha} if plan.epsilon is None else {"epsilon": float(plan.epsilon)}
-        )
-        return lambda gallery: program
+        return [train_robust_coder(gallery, plan.image_shape, plan.reweight, *length)]
     assert plan.alpha is not None
-    if plan.compresses(len(samples)):
+    if len(gallery.atoms) < len(samples):
         problem, recipe = gallery.problem(plan.alpha), plan.recipe(compressed=True)
-        blends = learned.mixtures(whole.preprocessing(samples).float(), classes, plan.seed)
+        blends = learned.mixtures(whole.signals(samples), classes, plan.seed)
         encoder = recipe.train(problem, recipe.examples(problem, blends, stages), stages)
-        return lambda gallery: encoder
-    pairs = [(twin.gallery, twin.preprocessing(rows).float()) for twin, rows in folds]
+        return [lambda gallery: encoder]
+    pairs = [(twin.gallery, twin.signals(rows)) for twin, rows in trials]
     if not pairs:  # no class has a second sample, so strangers have to do
         mask = torch.arange(len(samples)) % FOLDS == 0
         pairs = [(gallery.without(mask), gallery.atoms[mask])]
-    return learned.train_on_folds(pairs, plan.alpha, plan.recipe(), stages)
+    return [*learned.train_on_folds(pairs, plan.alpha, plan.recipe(), stages)]
 
 
-def _fit_one(
-    samples: Tensor, classes: Tensor, copy_of: np.ndarray, plan: Plan, stages: Stages
-) -> Fitted:
-    learns, spare = plan.coder == "learned", samples[:0]
-    if plan.compresses(len(samples)) and (learns or plan.calibrates):
+def _fit_block(
+    every: Tensor,
+    classes: Tensor,
+    copy_of: np.ndarray | None,
+    plan: Plan,
+    stages: Stages,
+    former: Recognizer | None,
+) -> FittedBlock:
+    """Without `copy_of`, no sample is held out, and the `former` recognizer's referral stays."""
+    learns, compresses = plan.learns(len(every)), plan.compresses(len(every))
+    samples, spare = every, torch.zeros(len(every), dtype=torch.bool)
+    if compresses and copy_of is not None:
         # Learned atoms hardly miss a few samples, so the real fit can be tried on those.
         share = max(min(SPARE_SHARE, MAX_SPARE / len(samples)), 1 / len(samples))
-        mask = torch.from_numpy(hold_out(classes.numpy(), share, plan.seed, copy_of))
-        copy_of = copy_of[~mask.numpy()]
-        samples, classes, spare = samples[~mask], classes[~mask], samples[mask]
-    found = stages.once("features", lambda: _features(samples, classes, plan, stages.progress))
-    alpha, strength = found["choice"].tolist()
-    plan = replace(plan, alpha=None if math.isnan(alpha) else alpha, whitening=strength)
-    whole, trials = _untrained(samples, classes, found), []
+        spare = torch.from_numpy(hold_out(classes.numpy(), share, plan.seed, copy_of))
+        samples, classes = samples[~spare], classes[~spare]
+    found = stages.once(
+        "features", lambda: fit_representation(samples, classes, plan, stages.progress)
+    )
+    plan = with_choice(plan, found)
+    whole, folds = _untrained(samples, classes, found, plan), []
     if plan.compresses(len(samples)):
         signals, n_classes = whole.gallery.atoms, whole.gallery.n_classes
         found = stages.once("gallery", lambda: _class_dictionaries(signals, classes, plan, stages))
         whole.gallery = Gallery(found["atoms"].to(plan.device), found["classes"], n_classes)
-        trials = [Trial(whole, spare)] if len(spare) else []
-    elif learns or plan.calibrates:
-        trials = _folds(whole, samples, copy_of, plan)
-    if plan.calibrates and not trials:
-        raise InputError("false_reject_rate needs classes with more than one sample")
+    if compresses:
+        folds = [Fold(whole, spare)] if spare.any() else []
+    elif copy_of is not None:
+        folds = _folds(whole, samples, copy_of, plan)
 
-    coder_for = _train(whole, samples, classes, trials, plan, stages)
-    for recognizer in (recognizers := {whole, *(trial.recognizer for trial in trials)}):
-        recognizer.coder = coder_for(recognizer.gallery)
-    if learns:
-        tests = trials
+    trials = [Trial(twin, every[held_out]) for twin, held_out in folds]
+    known = _without_training(plan, learns, former.coder if former else None)
+    coders = [known] if known else _train(whole, samples, classes, trials, plan, stages)
+    coder_for, referral = coders[0], Referral.everything() if plan.coder == "learned" else None
+    if learns and copy_of is None:
+        referral = former.referral if former else None
+    elif learns:
         if plan.robust:
-            damage = DAMAGED_QUERIES, plan.image_shape, plan.seed + 1
-            tests = [Trial(twin, damaged_copies(rows, *damage)[1]) for twin, rows in trials]
-        referral = find_referral(tests)
-        for recognizer in recognizers:
-            recognizer.referral = referral
-    if not plan.calibrates:
-        return Fitted([whole], plan, None)
-    return Fitted([whole], plan, torch.cat([twin.examine(rows).sci for twin, rows in trials]))
+            options = DAMAGED_QUERIES, plan.image_shape, plan.seed + 1
+            trials = [Trial(twin, damaged_copies(rows, *options)[1]) for twin, rows in trials[:1]]
+        coder_for, referral = find_referral(trials, coders)
+    for recognizer in {whole, *(twin for twin, _ in folds)}:
+        recognizer.coder, recognizer.referral = coder_for(recognizer.gallery), referral
+    return FittedBlock(whole, plan, folds)
 
 
-def fit_recognizers(samples: np.ndarray, classes: np.ndarray, plan: Plan, stages: Stages) -> Fitted:
-    """`classes` numbers the samples' classes from 0. Atoms are in order of class, then sample."""
+def needs_training(plan: Plan, n_samples: int, former: list[Recognizer] | None) -> bool:
+    if not plan.learns(n_samples):
+        return False
+    return (
+        not former
+        or plan.compresses(n_samples)
+        or not _without_training(plan, True, former[0].coder)
+    )
+
+
+def _held_out(
+    blocks: list[FittedBlock],
+    samples: np.ndarray,
+    classes: np.ndarray,
+    order: np.ndarray,
+    plan: Plan,
+) -> tuple[list[Queries], list[Queries]]:
+    """The samples that the folds lack and, if they are too few, strangers."""
+
+    def queries(recognizers: list[Recognizer], hidden: np.ndarray) -> Queries:
+        rows = samples[hidden][:: -(-hidden.sum() // (2 * MAX_HELD_OUT))]
+        truth = classes[hidden][:: -(-hidden.sum() // (2 * MAX_HELD_OUT))]
+        if plan.robust:
+            rows = damage(rows.astype(np.float64), plan.image_shape, plan.seed + 2, SEVERITY)
+        return Queries(recognizers, rows, truth, hidden)
+
+    enrolled, strangers, places = [], [], order.argsort()
+    for folds in zip(*(block.folds for block in blocks), strict=True):
+        enrolled.append(queries([twin for twin, _ in folds], folds[0].held_out.numpy()[places]))
+    if plan.false_reject_rate and too_few(
+        sum(len(q.rows) for q in enrolled), plan.false_reject_rate
+    ):
+        count = max(FOLDS, math.ceil(len(samples) / MAX_HELD_OUT))
+        for part in range(
+            min(FOLDS, classes.max() + 1, max(1, MAX_HELD_OUT * count // len(samples)))
+        ):
+            recognizers = []
+            for whole in (block.recognizer for block in blocks):
+                gallery = whole.gallery.without(whole.gallery.classes % count == part)
+                teacher = _without_training(plan, False, None)
+                assert teacher is not None
+                recognizers.append(
+                    Recognizer(whole.preprocessing, gallery, teacher(gallery), whole.pixels)
+                )
+            strangers.append(queries(recognizers, classes % count == part))
+    return enrolled, strangers
+
+
+def fit_recognizers(
+    samples: np.ndarray,
+    classes: np.ndarray,
+    plan: Plan,
+    stages: Stages,
+    holds_out: bool,
+    former: list[Recognizer] | None = None,
+) -> Fitted:
+    """`classes` numbers the samples' classes from 0. Atoms are in order of class, then sample.
+
+    The `former` recognizers, of a like gallery, hand on their networks' numbers if they can.
+    """
     order = classes.argsort(stable=True)
     rows, sorted_classes = as_floats(samples[order], plan.device), torch.from_numpy(classes[order])
-    copy_of = originals(rows)  # of whole images, so that all blocks hold out the same ones
+    # Of whole images, so that all blocks hold out the same ones.
+    copy_of, blocks = originals(rows) if holds_out else None, []
     if plan.blocks is None:
-        return _fit_one(rows, sorted_classes, copy_of, plan, stages)
-    recognizers, sci = [], []
-    for number, places in enumerate(block_pixels(plan.image_shape, plan.blocks)):
-        pixels, part = torch.from_numpy(places.flatten()), replace(plan, image_shape=places.shape)
-        within = stages.within(f"block{number}")
-        block = _fit_one(rows[:, pixels], sorted_classes, copy_of, part, within)
-        block.recognizers[0].pixels = pixels
-        plan = replace(block.plan, image_shape=plan.image_shape)
-        recognizers += block.recognizers
-        sci += [] if block.sci is None else [block.sci]
-    return Fitted(recognizers, plan, torch.stack(sci).mean(0) if sci else None)
-
-
-def as_floats(rows: np.ndarray, device: torch.device) -> Tensor:
-    """Float32, other than for float64 rows, whose scale may need their range."""
-    return to_tensor(rows, torch.float64 if rows.dtype == np.float64 else torch.float32, device)
+        blocks.append(
+            _fit_block(rows, sorted_classes, copy_of, plan, stages, former[0] if former else None)
+        )
+    else:
+        for number, places in enumerate(block_pixels(plan.image_shape, plan.blocks)):
+            pixels, within = torch.from_numpy(places.flatten()), stages.within(f"block{number}")
+            part = replace(blocks[-1].plan if blocks else plan, image_shape=places.shape)
+            before = former[number] if former else None
+            blocks.append(
+                block := _fit_block(rows[:, pixels], sorted_classes, copy_of, part, within, before)
+            )
+            for recognizer in block.recognizer, *(fold.recognizer for fold in block.folds):
+                recognizer.pixels = pixels
+    plan = replace(blocks[-1].plan, image_shape=plan.image_shape)
+    held_out = _held_out(blocks, samples, classes, order, plan) if holds_out else ([], [])
+    return Fitted([block.recognizer for block in blocks], plan, *held_out)

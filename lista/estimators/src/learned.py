@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from lista._core.norms import unit_rows
 from lista._core.storage import Tensors
 from lista.encoders import Encoder
+from lista.encoders.tied_admm import TiedADMM
 from lista.encoders.trainable import Trainable
 from lista.estimators.src.gallery import Gallery
 from lista.problem.problem import Problem
@@ -28,6 +29,7 @@ SHARPNESS = 8.0  # turns logarithms of squared class residuals into logits
 CODE_WEIGHT = 0.5  # the power on the code error
 GRAM_ATOMS = 128  # small classes share one Gram matrix of about this size
 MIXTURES = 20_000
+ADMM_STEPS = 30
 
 
 class Folds(Trainable):
@@ -130,8 +132,11 @@ def _by_fold(losses: list[Loss]) -> Loss:
 
 def train_on_folds(
     folds: list[tuple[Gallery, Tensor]], alpha: float, recipe: Recipe, stages: Stages
-) -> Callable[[Gallery], Encoder]:
-    """From galleries and queries that are not in them, to a network for any like gallery."""
+) -> list[Callable[[Gallery], Encoder]]:
+    """From galleries and queries that are not in them, to a network for any like gallery.
+
+    By default the untrained one is offered too: closer codes need not settle more queries early.
+    """
     problems, tied = [gallery.problem(alpha) for gallery, _ in folds], recipe.tied()
     signals, targets, losses = [], [], []
     for problem, (gallery, queries) in zip(problems, folds, strict=True):
@@ -158,22 +163,34 @@ def train_on_folds(
         model = Folds([tied.build(problem, start, 1.0) for problem in problems])
         recipe.require_room(model.encoders[0], len(examples.rows))
         model.arch = recipe.architecture.arch
-        steps = TUNING_STEPS if recipe.steps is None else recipe.steps
+        starts_well = recipe.steps is None and tied.architecture is TiedADMM
+        steps = (
+            ADMM_STEPS if starts_well else TUNING_STEPS if recipe.steps is None else recipe.steps
+        )
         schedule = Schedule(steps, recipe.batch_size, recipe.seed)
         # Some forty numbers hardly overfit, so every query both trains and validates.
         fit(model, examples, examples, _by_fold(losses), schedule, hooks)
 
-    def network_for(gallery: Gallery) -> Encoder:
+    def network_for(gallery: Gallery, trained: bool = True) -> Encoder:
         problem = gallery.problem(alpha)
         with training_context(problem.device):
             encoder = tied.build(problem, start, 1.0)
-            set_weights(encoder, model.weights_for(encoder))
+            set_weights(encoder, model.weights_for(encoder) if trained else {})
             if tied is not recipe:
                 tuned, encoder = encoder, recipe.parent(problem, gallery.atoms, 1.0)
                 encoder.adopt(tuned)
         return encoder.eval()
 
-    return network_for
+    return [functools.partial(network_for, trained=t) for t in (True, False)[: 1 + starts_well]]
+
+
+def moved(encoder: Encoder, gallery: Gallery) -> Encoder:
+    """The network with the same numbers, all of them portable, on another gallery."""
+    with training_context(gallery.atoms.device):
+        options = {"depth": encoder.depth, "signal_scale": 1.0, **encoder.options}
+        twin = type(encoder)(gallery.problem(encoder.alpha), **options).to(gallery.atoms.device)
+        set_weights(twin, dict(encoder.named_parameters()))
+    return twin.eval()
 
 
 def mixtures(samples: Tensor, classes: Tensor, seed: int) -> Tensor:

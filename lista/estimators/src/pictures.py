@@ -10,11 +10,10 @@ from matplotlib.figure import Figure
 from sklearn.metrics import auc, roc_curve
 
 from lista._core.images import as_images
-from lista.estimators.src.fitting import as_floats
-from lista.estimators.src.recognizer import vote
+from lista.estimators.src.verdicts import examine, judge, scores_of
 
 NEIGHBOURS, MAX_TICKS = 4, 40
-WINNER, OTHERS = "tab:red", "tab:blue"
+WINNER, TRUTH, OTHERS = "tab:red", "tab:green", "tab:blue"
 
 PLAIN_TEXT: Any = {"text.parse_math": False, "text.usetex": False}
 
@@ -39,13 +38,21 @@ def _name_ticks(axis: Any, places: np.ndarray, names: np.ndarray, rotation: int)
     )
 
 
-def explanation(classifier: Any, rows: np.ndarray) -> Figure:
-    """Figure 3 of Wright et al., for the one query in `rows`."""
+def explanation(classifier: Any, rows: np.ndarray, label: Any) -> Figure:
+    """Figure 3 of Wright et al., for the one query in `rows`, whose true `label` may be None."""
     recognizers, names = classifier.recognizers_, classifier.classes_
     gallery = recognizers[0].gallery
-    evidence = [part.examine(as_floats(rows, gallery.atoms.device)) for part in recognizers]
-    scores, sci = vote(evidence)
-    winner = int(scores.argmax())
+    ((*_, evidence),) = examine(recognizers, rows)
+    winner, found = int(scores_of(evidence).argmax()), judge(recognizers, rows)
+    accepted = classifier.calibration_.accepts(found, rows, classifier.likeness_)[0]
+    verdict = f"{names[winner]}: SCI {found.sci[0]:.2f}, confidence {found.confidence[0]:.2f}, "
+    verdict += "accepted." if accepted else "rejected."
+    palette = np.full(len(names), OTHERS, object)
+    if label is not None:
+        palette[is_true := names.astype(str) == str(label)] = TRUTH
+        note = "" if is_true[winner] else " (green)" if is_true.any() else " (not enrolled)"
+        verdict += f" True label: {label}{note}."
+    palette[winner] = WINNER
     codes = torch.stack([block.codes[0] for block in evidence]).mean(0).cpu().numpy()
     residuals = torch.stack([block.residuals[0] for block in evidence]).mean(0).cpu().numpy()
     pictures = [(rows[0], "query")]
@@ -67,17 +74,14 @@ def explanation(classifier: Any, rows: np.ndarray) -> Figure:
         top, rest = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
         for axes, (row, title) in zip(top.subplots(1, len(pictures)), pictures, strict=True):
             _show(axes, row, classifier, title)
-        verdict = "accepted" if 0 < float(sci) >= classifier.threshold_ else "rejected"
-        top.suptitle(
-            f"{names[winner]}: SCI {float(sci):.2f}, {verdict}. Closest samples on the right."
-        )
+        top.suptitle(f"{verdict} Closest samples on the right.")
         code_axes, residual_axes = rest.subplots(2, 1)
-        colours = np.where(gallery.classes.numpy() == winner, WINNER, OTHERS)
-        code_axes.vlines(np.arange(len(codes)), 0, codes, colors=colours)
+        used = np.flatnonzero(codes)
+        code_axes.vlines(used, 0, codes[used], colors=list(palette[gallery.classes.numpy()[used]]))
         code_axes.set(ylabel="coefficient", xlim=(-0.5, len(codes) - 0.5))
         _name_ticks(code_axes.xaxis, (gallery.starts[:-1] + gallery.starts[1:]) / 2, names, 90)
         places = np.arange(len(names))
-        residual_axes.bar(places, residuals, color=np.where(places == winner, WINNER, OTHERS))
+        residual_axes.bar(places, residuals, color=list(palette))
         residual_axes.set(ylabel="class residual", xlim=(-0.5, len(names) - 0.5))
         _name_ticks(residual_axes.xaxis, places, names, 90)
     return figure
@@ -92,17 +96,24 @@ def confusion(truth: np.ndarray, predicted: np.ndarray) -> Figure:
         axes, extent = figure.subplots(), (-0.5, len(names) - 0.5, len(names) - 0.5, -0.5)
         image = axes.imshow(counts, cmap="Blues", norm=PowerNorm(0.4), extent=extent)
         figure.colorbar(image, label="queries")
-        axes.set(xlabel="predicted", ylabel="true", title="Confusion matrix")
+        for row, column in np.argwhere(counts) if len(names) <= MAX_TICKS else ():
+            colour = "white" if counts[row, column] > 0.3 * counts.max() else "black"
+            text, size = f"{counts[row, column]:.0f}", min(9, 220 / len(names))
+            axes.text(column, row, text, color=colour, size=size, ha="center", va="center")
+        title = f"Confusion matrix: {(truth != predicted).sum():,} of {len(truth):,} wrong"
+        axes.set(xlabel="predicted", ylabel="true", title=title)
         _name_ticks(axes.xaxis, np.arange(len(names)), names, 90)
         _name_ticks(axes.yaxis, np.arange(len(names)), names, 0)
     return figure
 
 
-def rejection_roc(enrolled: np.ndarray, sci: np.ndarray) -> Figure:
+def rejection_roc(enrolled: np.ndarray, confidence: np.ndarray) -> Figure:
     figure = Figure(figsize=(5, 5), layout="constrained")
     axes = figure.subplots()
-    strangers, known, _ = roc_curve(enrolled, sci)
+    strangers, known, _ = roc_curve(enrolled, confidence)
     axes.plot(strangers, known, label=f"exact SRC: area {auc(strangers, known):.3f}")
-    axes.set(xlabel="strangers accepted", ylabel="enrolled accepted", title="Rejection by SCI")
+    axes.set(
+        xlabel="strangers accepted", ylabel="enrolled accepted", title="Rejection by confidence"
+    )
     axes.legend(loc="lower right")
     return figure

@@ -13,7 +13,9 @@ from lista.estimators.src.features import FEATURES
 from lista.training.train import DEFAULT_ARCH, DEFAULT_DEPTH, Recipe
 
 CODERS = ("exact", "learned")
-GALLERY_ARCH, GALLERY_DEPTH = "tied_admm", 4  # by default, where the atoms are the samples
+GALLERY_ARCH, GALLERY_DEPTH = "tied_admm", 7  # by default, where the atoms are the samples
+# With more, codes are so sparse that the teacher takes no longer than a network's dense products.
+MAX_NETWORK_ATOMS = 10_000
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Plan:
     features: str | None
     n_components: int | None
     image_shape: Sequence[int] | None
+    contrast: bool | None
     robust: bool
     reweight: bool
     blocks: Sequence[int] | None
@@ -35,7 +38,7 @@ class Plan:
     steps: int | None
     seed: int
     device: torch.device
-    calibrates: bool  # whether the SCI of held-out samples is wanted
+    false_reject_rate: float | None
     training: dict[str, Any] = field(default_factory=dict)  # more for the `Recipe`
     whitening: float = 0.0
 
@@ -52,6 +55,10 @@ class Plan:
         for name, least in ("n_components", 1), ("max_atoms", 2), ("depth", 0), ("steps", 0):
             if getattr(self, name) is not None:
                 checks.count(getattr(self, name), name, least)
+        if self.false_reject_rate is not None:
+            check_rate(self.false_reject_rate)
+        if not isinstance(self.contrast, bool | np.bool_ | None):
+            raise InputError(f"contrast must be True, False or None, not {self.contrast!r}")
         if self.features is not None:
             checks.choice(self.features, "features", FEATURES)
         given = {
@@ -60,7 +67,7 @@ class Plan:
         given |= {'coder="learned"'} if self.coder == "learned" else set()
         for one, others in {
             "epsilon": ("alpha", 'coder="learned"'),
-            "robust": ("alpha", "epsilon", "features", "arch"),
+            "robust": ("alpha", "epsilon", "features", "arch", "contrast"),
             "blocks": ("features",),
         }.items():
             if one in given and (clash := given.intersection(others)):
@@ -78,9 +85,20 @@ class Plan:
     def compresses(self, n_samples: int) -> bool:
         return self.max_atoms is not None and n_samples > self.max_atoms
 
+    def learns(self, n_samples: int) -> bool:
+        """Whether a network is trained."""
+        pays = min(n_samples, self.max_atoms or n_samples) <= MAX_NETWORK_ATOMS
+        return self.coder == "learned" and (pays or self.robust or self.arch is not None)
+
     def narrowed(self, labels: np.ndarray) -> "Plan":
         """For a refit on other samples, which may allow fewer features."""
         if self.n_components is None or self.features in ("downsample", "random"):
             return self
         most = len(np.unique(labels) if self.features == "fisherfaces" else labels) - 1
         return replace(self, n_components=max(1, min(self.n_components, most)))
+
+
+def check_rate(rate: float) -> float:
+    if checks.number(rate, "false_reject_rate", zero=True) >= 1:
+        raise InputError(f"false_reject_rate must be under 1, not {rate}")
+    return float(rate)

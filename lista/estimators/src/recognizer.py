@@ -1,6 +1,8 @@
 """A fitted classifier in torch: features, a gallery and a coder, for an image or each block."""
 
 import copy
+import warnings
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -8,15 +10,22 @@ import torch
 from torch import Tensor
 
 from lista._core import storage
-from lista._core.errors import InputError
+from lista._core.errors import ConvergenceWarning, InputError
 from lista._core.storage import Tensors
 from lista.encoders import Encoder
+from lista.encoders.inference import Network
 from lista.encoders.preprocessing import Preprocessing
 from lista.estimators.src.gallery import Gallery
+from lista.estimators.src.representation import in_cache
 from lista.estimators.src.robust import RobustCoder
-from lista.solvers.solve import solve
+from lista.kernels import backend
+from lista.solvers.batch import Batch
+from lista.solvers.driver import solve_rows
+from lista.solvers.methods import default_stopping
+from lista.solvers.solve import uncertified_message
 
 Coder = Encoder | RobustCoder | dict[str, Any]
+CoderFor = Callable[[Gallery], Coder]
 
 DIVERGED = 10.0  # times the signal's norm, in any class's residual
 
@@ -29,15 +38,31 @@ class Evidence(NamedTuple):
     referred: Tensor  # whether a learned coder left the row to the teacher
 
 
+class Exit(NamedTuple):
+    """A query whose margin is over `margin`, once the network is `depth` deep, goes no further."""
+
+    depth: int
+    margin: float
+
+
 class Referral(NamedTuple):
-    """A query goes from a learned coder to the teacher unless its margin is over `margin`."""
+    """A query that takes no exit goes on to the teacher, unless its margin is over `margin`."""
 
     margin: float
     share: float  # of the held-out queries that did
+    exits: tuple[Exit, ...] = ()
 
     @classmethod
     def everything(cls) -> "Referral":
         return cls(1.0, 1.0)
+
+    @classmethod
+    def restore(cls, margin: float, share: float, exits: Any = ()) -> "Referral":
+        return cls(float(margin), float(share), tuple(Exit(int(d), float(m)) for d, m in exits))
+
+    def never(self) -> "Referral":
+        """With the same exits, but no teacher."""
+        return Referral(-1.0, 0.0, self.exits)
 
 
 def margins(evidence: Evidence, classes: Tensor | None = None) -> Tensor:
@@ -68,42 +93,109 @@ class Recognizer:
     ) -> None:
         self.preprocessing, self.gallery = preprocessing, gallery
         self.coder, self.pixels, self.referral = coder, pixels, referral
+        self._networks: dict[int, Callable[[Tensor], Tensor]] = {}
+        self._layouts: dict[str, Any] = {}
         if gallery.atoms.shape[1] != preprocessing.n_features:
             raise InputError("the gallery does not fit the features")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Recognizer, (
+            self.preprocessing,
+            self.gallery,
+            self.coder,
+            self.pixels,
+            self.referral,
+        )
+
     @torch.no_grad()
-    def examine(self, rows: Tensor) -> Evidence:
+    def signals(self, rows: Tensor) -> Tensor:
+        """The same in any batch: an exit's rounding would magnify a difference in the last bit."""
+
+        def product(left: Tensor, projection: Tensor) -> Tensor:
+            return backend.run("steady_product", left, projection, self._layouts)
+
         rows = rows if self.pixels is None else rows[:, self.pixels]
-        signals = self.preprocessing(rows).float()
-        if self.referral == Referral.everything():
-            return self._code(signals, self._teacher)
-        evidence = self._code(signals, self.coder)
-        if self.referral is not None:
-            doubtful = (margins(evidence) <= self.referral.margin).nonzero()[:, 0]
-            if len(doubtful):
-                exact = self._code(signals[doubtful], self._teacher)
-                for part, better in zip(evidence, exact, strict=True):
-                    part[doubtful] = better
+        return in_cache(lambda part: self.preprocessing(part, product), rows)
+
+    def examine(self, rows: Tensor) -> Evidence:
+        """Each query by the first coder that is sure of it: the exits, the network, the teacher."""
+        signals, referral = self.signals(rows), self.referral
+        if referral is None:
+            return self.code(signals)
+        if referral == Referral.everything():
+            return self.by_teacher(signals)
+        stops: list[tuple[int | None, float]] = [*referral.exits, (None, referral.margin)]
+        evidence = found = self.code(signals, stops[0][0])
+        places = torch.arange(len(signals), device=signals.device)
+        for number, (_, margin) in enumerate(stops, 1):
+            if not len(places := places[margins(found) <= margin]):
+                break
+            if number < len(stops):
+                found = self.code(signals[places], stops[number][0])
+            else:
+                found = self.by_teacher(signals[places])
+            for part, better in zip(evidence, found, strict=True):
+                if part is not signals:
+                    part[places] = better
         return evidence
 
-    def _code(self, signals: Tensor, coder: Coder) -> Evidence:
-        atoms = self.gallery.atoms
-        if isinstance(coder, dict):
-            codes = solve(signals.double(), self.gallery.prepared, **coder).codes.float()
-        else:
-            codes = coder(signals)
-        if codes.shape[1] != len(atoms):
+    @torch.no_grad()
+    def code(self, signals: Tensor, depth: int | None = None) -> Evidence:
+        """By the coder alone, or by its layers up to `depth`."""
+        if isinstance(self.coder, dict):
+            return self.by_teacher(signals)
+        if isinstance(self.coder, RobustCoder):
+            return self._measure(signals, self.coder(signals), False)
+        # An exit needs a wide margin, so two digits will do for it where they are quicker.
+        with torch.autocast("cpu", torch.bfloat16, enabled=depth is not None):
+            codes = self._network(self.coder.depth if depth is None else depth)(signals)
+        return self._measure(signals, codes.float(), False)
+
+    @torch.no_grad()
+    def by_teacher(self, signals: Tensor) -> Evidence:
+        if not isinstance(program := self._teacher, dict):
+            return self._measure(signals, program(signals), True)
+        problem = self.gallery.problem(program.get("alpha", 1.0))
+        stopping, batch = default_stopping(problem), Batch(signals.double())
+        codes, gaps = solve_rows(
+            problem, batch, torch.float64, stopping, epsilon=program.get("epsilon")
+        )
+        if not (gaps <= stopping.tol).all():
+            warnings.warn(uncertified_message(gaps, stopping.tol), ConvergenceWarning, stacklevel=2)
+        return self._measure(signals, codes.float(), True)
+
+    def _network(self, depth: int) -> Callable[[Tensor], Tensor]:
+        if depth not in self._networks:
+            if not isinstance(coder := self.coder, Encoder) or not 0 <= depth <= coder.depth:
+                raise InputError(f"the coder has no exit at depth {depth}")
+            network = Network(
+                coder.unroll, depth, coder.options, coder.positive, coder.network.scales
+            )
+            self._networks[depth] = network.frozen(coder.derive())
+        return self._networks[depth]
+
+    def _measure(self, signals: Tensor, codes: Tensor, referred: bool) -> Evidence:
+        if codes.shape[1] != len(self.gallery.atoms):
             raise InputError("the coder does not fit the gallery")
-        if isinstance(coder, RobustCoder):
-            signals = codes @ atoms
-        referred = codes.new_full((len(codes),), coder is not self.coder, dtype=torch.bool)
-        return Evidence(signals, codes, *self.gallery.measure(signals, codes), referred)
+        if isinstance(self.coder, RobustCoder):
+            signals = codes @ self.gallery.atoms
+        flags = codes.new_full((len(codes),), referred, dtype=torch.bool)
+        return Evidence(signals, codes, *self.gallery.measure(signals, codes), flags)
+
+    @property
+    def has_network(self) -> bool:
+        coder = self.coder
+        return (
+            coder.schedule is not None
+            if isinstance(coder, RobustCoder)
+            else isinstance(coder, Encoder)
+        )
 
     @cached_property
     def _teacher(self) -> Coder:
         """The program that a learned coder approximates."""
         coder = self.coder
-        if isinstance(coder, RobustCoder):
+        if isinstance(coder, RobustCoder) and self.has_network:
             return RobustCoder.create(self.gallery.atoms, coder.image_shape, coder.reweight)
         return {"alpha": coder.alpha} if isinstance(coder, Encoder) else coder
 
@@ -149,16 +241,5 @@ class Recognizer:
             coder = RobustCoder(**description["robust"] | storage.section("robust", tensors))
         gallery = Gallery(tensors["atoms"], tensors["classes"], n_classes)
         referral = description.get("referral")  # format version 1 has none
-        referral = referral and Referral(*map(float, referral))
+        referral = referral and Referral.restore(*referral)
         return cls(preprocessing, gallery, coder, tensors.get("pixels"), referral)
-
-
-def vote(evidence: list[Evidence]) -> tuple[Tensor, Tensor]:
-    """Each class's score, and the SCI. Blocks vote; their residuals break ties."""
-    if len(evidence) == 1:
-        return -evidence[0].residuals, evidence[0].sci
-    residuals = torch.stack([block.residuals for block in evidence])
-    sci = torch.stack([block.sci for block in evidence])
-    ballots = torch.nn.functional.one_hot(residuals.argmin(-1), residuals.shape[-1])
-    # A blank block has no opinion.
-    return (ballots * (sci > 0)[..., None]).sum(0) - residuals.mean(0).tanh(), sci.mean(0)

@@ -27,14 +27,21 @@ def _texture(generator: np.random.Generator, brightness: float) -> np.ndarray:
     return np.abs(brightness * (generator.uniform(0.3, 0.9) + 0.1 * np.asarray(layers)))
 
 
-def _damage(clean: np.ndarray, shape: Sequence[int] | None, seed: int) -> np.ndarray:
+def damage(
+    clean: np.ndarray, shape: Sequence[int] | None, seed: int, severity: float = 1.0
+) -> np.ndarray:
+    """Each row with noise or a block on it, over `severity` times the shares that training uses."""
     generator, damaged = np.random.default_rng(seed), []
     for number, row in enumerate(clean):
         if shape is not None and number % 2:
-            picture, share = _texture(generator, np.abs(row).max()), generator.choice(BLOCK_SHARES)
+            picture, share = (
+                _texture(generator, np.abs(row).max()),
+                severity * generator.choice(BLOCK_SHARES),
+            )
             damaged.append(occlude(row.reshape(1, *shape), share, [picture], generator).ravel())
         else:
-            damaged.append(corrupt_pixels(row[None], generator.choice(PIXEL_SHARES), generator)[0])
+            share = severity * generator.choice(PIXEL_SHARES)
+            damaged.append(corrupt_pixels(row[None], share, generator)[0])
     return np.stack(damaged)
 
 
@@ -43,7 +50,21 @@ def damaged_copies(
 ) -> tuple[Tensor, Tensor]:
     """Rows drawn at random, and the same rows with noise or a block on them."""
     clean = rows[np.random.default_rng(seed).integers(len(rows), size=count)]
-    return clean, torch.from_numpy(_damage(clean.cpu().numpy(), shape, seed)).to(clean)
+    return clean, torch.from_numpy(damage(clean.cpu().numpy(), shape, seed)).to(clean)
+
+
+def robust_coder(
+    gallery: Gallery,
+    shape: Sequence[int] | None,
+    reweight: bool,
+    depth: int,
+    trained: RobustCoder | None = None,
+) -> RobustCoder:
+    """Unrolled, with the schedule of one that was `trained` on a like gallery."""
+    rank = max(MIN_RANK, DIRECTIONS_PER_CLASS * gallery.n_classes)
+    coder = RobustCoder.create(gallery.atoms, shape, reweight, rank, depth)
+    coder.schedule = (trained or coder).schedule
+    return coder.eval()
 
 
 def train_robust_coder(
@@ -56,8 +77,7 @@ def train_robust_coder(
     stages: Stages,
 ) -> Callable[[Gallery], RobustCoder]:
     """The learned coder for any gallery like this one."""
-    rank = max(MIN_RANK, DIRECTIONS_PER_CLASS * gallery.n_classes)
-    options = shape, reweight, rank, DEPTH if depth is None else depth
+    options = shape, reweight, DEPTH if depth is None else depth
     with training_context(gallery.atoms.device):
         trainee = None
         for held_out in gallery.folds(3, seed, originals(gallery.atoms))[:1]:
@@ -69,13 +89,7 @@ def train_robust_coder(
                 # The distance itself, not its square, so that hopeless images do not rule.
                 return (torch.nn.functional.normalize(codes @ rest.atoms) - targets).norm(dim=1)
 
-            trainee = RobustCoder.create(rest.atoms, *options)
+            trainee = robust_coder(rest, *options)
             schedule = Schedule(STEPS if steps is None else steps, BATCH_SIZE, seed)
             fit(trainee, *examples.split(seed), loss, schedule, stages.hooks("robust", "training"))
-
-    def coder_for(gallery: Gallery) -> RobustCoder:
-        coder = RobustCoder.create(gallery.atoms, *options)
-        coder.schedule = (trainee or coder).schedule
-        return coder.eval()
-
-    return coder_for
+    return lambda gallery: robust_coder(gallery, *options, trainee)
