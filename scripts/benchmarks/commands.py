@@ -21,7 +21,7 @@ KILLS, SMALL_ROWS, MAPPED_ROWS = 20, 100_000, 2_000_000
 SOLVE = "import numpy, lista; lista.solve(numpy.ones((9, 20)), numpy.eye(20), 0.1)"
 MAPPED_SOLVE = """
 import numpy, lista
-from lista.benchmarks.timing import memory
+from scripts.benchmarks.timing import memory
 x, atoms = numpy.load("x.npy", mmap_mode="r"), numpy.load("atoms.npy")
 lista.solve(x[:99], atoms, 0.5, sparse=True)
 before, codes = memory("VmRSS"), lista.solve(x, atoms, 0.5, sparse=True).codes
@@ -77,6 +77,18 @@ def runs(setting: Setting) -> Iterator[Table]:
             scores = [percent(metrics[key]) if key in metrics else "" for key in keys]
             rows.append([f"`{job}`" + " on Yale B" * bool(path), f"{run.seconds:.0f} s", *scores])
     yield Table("runs", ["`lista train`", "Time", "Exact SRC", "Learned SRC"], rows)
+
+
+def all_of_mnist(setting: Setting) -> Iterator[Table]:
+    with _workplace() as folder:
+        _train(folder, "warm-up", "training.steps=1")
+        run = _train(folder, "run", "data=mnist", f"data.path={setting.need('mnist')}")
+        metrics = json.loads((folder / "run" / "metrics.json").read_text())
+    row = f"{metrics['gallery_samples']:,}", percent(metrics["accuracy_learned"])
+    speed = duration(1 / metrics["queries_per_second_learned"])
+    costs = percent(metrics["rejected_share"], 1), speed, f"{run.seconds:.0f} s"
+    header = "Samples", "Accuracy", "Rejected, %", "A query", "The whole run", "Peak memory"
+    yield Table("all-of-mnist", header, [[*row, *costs, _megabytes(run.peak_bytes)]])
 
 
 def scaling(setting: Setting) -> Iterator[Table]:

@@ -53,7 +53,7 @@ def architectures(setting: Setting) -> Iterator[Table]:
     yield Table("src-networks", [*header, "Relative code error", "Non-zeros", "Speed"], rows)
 
 
-def _galleries(setting: Setting, seed: int) -> Iterator[tuple[str, Halves]]:
+def other_galleries(setting: Setting, seed: int) -> Iterator[tuple[str, Halves]]:
     def halves(x: np.ndarray, y: np.ndarray, each: int | None = None) -> Halves:
         test = hold_out(y, 0.5, seed)
         if each is not None:
@@ -84,7 +84,7 @@ def _galleries(setting: Setting, seed: int) -> Iterator[tuple[str, Halves]]:
 
 def galleries(setting: Setting) -> Iterator[Table]:
     rows = []
-    for name, data in _galleries(setting, 0):
+    for name, data in other_galleries(setting, 0):
         exact = fit(data, setting, "exact").score(*data[2:])
         rows.append([name, "{:,} × {:,}".format(*data.train.shape), percent(exact)])
         for arch in None, "lista":

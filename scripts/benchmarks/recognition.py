@@ -1,6 +1,7 @@
 """SRC on clean images: the paper's feature table, baselines, speed and rejection."""
 
 import copy
+import itertools
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from sklearn.metrics import roc_auc_score
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC
 
@@ -27,6 +27,7 @@ from scripts.benchmarks.workloads import (
 )
 
 SEEDS = range(5)
+UNCALIBRATED: dict[str, Any] = {"false_reject_rate": None}  # the labels are the same, sooner
 PAPER = {
     "downsample": {30: 74.57, 56: 86.16, 120: 92.13, 504: 97.10},
     "eigenfaces": {30: 86.50, 56: 91.63, 120: 93.95, 504: 96.77},
@@ -74,7 +75,9 @@ def features(setting: Setting) -> Iterator[Table]:
                 "features": kind,
                 "n_components": size,
                 "image_shape": FACE_SIZE,
+                "contrast": False,
                 "random_state": seed,
+                **UNCALIBRATED,
             }
             if (kind, size) in LEARNED:
                 scores = _coders(data, setting, **options)
@@ -128,24 +131,43 @@ def speed(setting: Setting) -> Iterator[Table]:
     yield Table("src-speed", header, rows)
 
 
-def rejection(setting: Setting) -> Iterator[Table]:
-    found = []
-    for seed in SEEDS:
+def contrast(setting: Setting) -> Iterator[Table]:
+    """The paper's cells again, with contrast normalisation left to cross-validation."""
+    found = defaultdict(list)
+    for seed in SEEDS[:2]:
         data = face_halves(setting, seed)
-        people = np.random.default_rng(seed).permutation(np.unique(data.train_labels))[::2]
-        kept, known = (np.isin(labels, people) for labels in (data.train_labels, data.test_labels))
-        data = data._replace(train=data.train[kept], train_labels=data.train_labels[kept])
-        options = {"features": "eigenfaces", "false_reject_rate": 0.05, "random_state": seed}
-        for coder in "exact", "learned":
-            _, sci, accepted = fit(data, setting, coder, **options).recognize(data.test)
-            found.append(
-                [roc_auc_score(known, sci), 1 - accepted[known].mean(), accepted[~known].mean()]
-            )
-    means = zip(("`exact`", "`learned`"), np.reshape(found, (-1, 2, 3)).mean(0), strict=True)
-    rows = [[name, f"{area:.4f}", *map(percent, rates)] for name, (area, *rates) in means]
-    yield Table(
-        "rejection", ["Coder", "ROC area", "Enrolled rejected, %", "Strangers accepted, %"], rows
-    )
+        for kind, size in ((name, size) for name in PAPER for size in PAPER[name]):
+            options = {"features": kind, "n_components": size, "image_shape": FACE_SIZE}
+            model = fit(data, setting, "exact", **options, **UNCALIBRATED, random_state=seed)
+            found[kind, size].append((model.score(*data[2:]), model.contrast_))
+    cells = {key: np.mean(values, 0) for key, values in found.items()}
+    rows = [
+        [kind, *(percent(cells[kind, n][0]) + "*" * bool(cells[kind, n][1]) for n in sizes)]
+        + [""] * (4 - len(sizes))
+        for kind, sizes in PAPER.items()
+    ]
+    yield Table("src-contrast", ["Exact SRC by default", "30", "56", "120", "504"], rows)
+
+
+def updates(setting: Setting) -> Iterator[Table]:
+    data, rows = face_halves(setting, 0), []
+    person = data.train_labels[0]
+    photographs = data.train[data.train_labels == person]
+    for coder, kind in itertools.product(("exact", "learned"), (None, "laplacianfaces")):
+        fitted = once(fit, data, setting, coder, features=kind, image_shape=FACE_SIZE)
+        model = fitted.result
+        times = [
+            (once(model.remove, person), once(model.enroll, photographs, person)) for _ in "123"
+        ]
+        seconds = [fitted.seconds, *np.median([[run.seconds for run in pair] for pair in times], 0)]
+        seconds.append(once(model.recognize, data.test[:1]).seconds)
+        seconds += [
+            best(call, data.test).seconds / len(data.test)
+            for call in (model.predict, model.recognize)
+        ]
+        rows.append([f"`{coder}`, {kind or 'pixels'}", *map(duration, seconds)])
+    header = "Coder, features", "`fit`", "`remove`", "`enroll`", "The next query"
+    yield Table("src-updates", [*header, "`predict`, a query", "`recognize`, a query"], rows)
 
 
 def digits(setting: Setting) -> Iterator[Table]:
@@ -155,5 +177,8 @@ def digits(setting: Setting) -> Iterator[Table]:
         train, test = generator.permutation(len(data.train))[:5000], slice(seed, None, len(SEEDS))
         part = unit(data.train[train]), data.train_labels[train], unit(data.test[test])
         split = Halves(*part, data.test_labels[test])
-        found.append(_coders(split, setting, random_state=seed) + _baselines(split))
+        found.append(
+            _coders(split, setting, contrast=False, random_state=seed, **UNCALIBRATED)
+            + _baselines(split)
+        )
     yield Table("src-mnist", COLUMNS, [[percent(mean) for mean in np.mean(found, 0)]])

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from scripts.benchmarks import commands, networks, recognition, teacher
+from scripts.benchmarks import commands, networks, recognition, rejection, teacher
 from scripts.benchmarks.device_estimates import device_estimates
 from scripts.benchmarks.device_runs import device_runs
 from scripts.benchmarks.device_teacher import device_teacher
@@ -69,8 +69,13 @@ SECTIONS: dict[str, Callable[[Setting], Iterator[Any]]] = {
     "src_networks": networks.architectures,
     "src_galleries": networks.galleries,
     "src_speed": recognition.speed,
-    "rejection": recognition.rejection,
+    "src_contrast": recognition.contrast,
+    "src_updates": recognition.updates,
+    "rejection": rejection.rejection,
+    "junk": rejection.junk,
+    "src_calibration": rejection.calibration,
     "src_mnist": recognition.digits,
+    "all_of_mnist": commands.all_of_mnist,
     "robust": robust,
     "interfaces": interfaces,
     "reading": reading,
