@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from lista.data.folders import load_images as load_images
     from lista.encoders import Encoder as Encoder
     from lista.encoders import load_encoder as load_encoder
+    from lista.encoders.denoiser import Denoiser as Denoiser
+    from lista.encoders.denoiser import load_denoiser as load_denoiser
     from lista.estimators.sparse_coder import SparseCoder as SparseCoder
     from lista.estimators.src.classifier import SRC as SRC
     from lista.estimators.src.classifier import Recognition as Recognition
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from lista.solvers.omp import omp as omp
     from lista.solvers.solution import Solution as Solution
     from lista.solvers.solve import solve as solve
+    from lista.training.denoising import train_denoiser as train_denoiser
     from lista.training.dictionary import learn_dictionary as learn_dictionary
     from lista.training.train import train_encoder as train_encoder
 
@@ -39,6 +42,9 @@ _HOMES = {
     "Convolution": "problem.convolution",
     "to_patches": "_core.patches",
     "from_patches": "_core.patches",
+    "Denoiser": "encoders.denoiser",
+    "load_denoiser": "encoders.denoiser",
+    "train_denoiser": "training.denoising",
     "learn_dictionary": "training.dictionary",
     "Encoder": "encoders",
     "load_encoder": "encoders",

@@ -25,6 +25,8 @@ KERNELS = {
         "steady_product": "cpu.matmul",
         "gram": "cpu.gram",
         "class_residuals": "cpu.classes",
+        "unroll_convolutions": "cpu.conv_network",
+        "crop_gradients": "cpu.conv_network",
         "run_program": "cpu.program",
         "run_for_gradients": "cpu.backward",
         "run_backward": "cpu.backward",
