@@ -54,6 +54,10 @@ classifier:
   false_reject_rate: 0.05
   max_samples: null # drawn at random from each class; null takes all, and refuses over 100,000
 
+denoiser: # for +experiment=denoise
+  sigma: 25/255 # the noise's deviation, or a range such as [15/255,50/255]
+  colour: false
+
 hydra:
   run:
     dir: outputs/${now:%Y-%m-%d_%H-%M-%S_%f}

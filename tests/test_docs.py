@@ -36,7 +36,7 @@ def users_files(here):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_samples_run_and_links_resolve(page, users_files):
     for line in "".join(blocks(page, "sh")).splitlines():
-        if re.match("lista (train|encode|classify) ", line):
+        if re.match("lista (train|encode|classify|denoise) ", line):
             words = shlex.split(line, comments=True)[1:]
             main(words + QUICK * (words[0] == "train" and "resume=" not in line))
     exec("\n".join(blocks(page, "python")), {"__name__": "sample"})

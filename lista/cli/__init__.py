@@ -8,12 +8,14 @@ COMMANDS = {
     "train": "learn a dictionary and an encoder, and a classifier if the data has labels",
     "encode": "write the codes of a file or folder",
     "classify": "label photographs or rows, and accept or reject each",
+    "denoise": "remove the noise from an image or a folder of them",
 }
 EXAMPLES = """\
   lista train +experiment=lista
   lista train data=files data.path=faces/
   lista encode model=RUN_FOLDER input=signals.npy output=codes.npz
-  lista classify model=RUN_FOLDER input=photo.jpg"""
+  lista classify model=RUN_FOLDER input=photo.jpg
+  lista denoise model=RUN_FOLDER input=noisy.png output=clean.png"""
 
 
 def main(arguments: list[str] | None = None) -> None:

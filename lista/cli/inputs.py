@@ -1,4 +1,4 @@
-"""The model and the input of `encode` and `classify`."""
+"""The model and the input of a command that applies one."""
 
 import sys
 from pathlib import Path

@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from lista.cli.run_folder import CLASSIFIER, ENCODER
+from lista.cli.run_folder import CLASSIFIER, DENOISER, ENCODER
 
 FAR = 0.5  # a relative code error from which the report says so
 CODE_COLUMNS = {
@@ -75,6 +75,12 @@ def _rejection(metrics: dict[str, Any]) -> list[str]:
     ]
 
 
+def _denoiser_lines(metrics: dict[str, Any]) -> list[str]:
+    pictures = "held-out" if metrics["held_out"] else "training"
+    scores = "from {psnr_noisy:.2f} dB to {psnr_denoised:.2f} dB".format(**metrics)
+    return [f"Denoiser: {metrics['denoiser']}", f"PSNR on {pictures} pictures: {scores}", ""]
+
+
 def who_answered(teacher_share: float) -> str:
     return (
         f"The network answered {1 - teacher_share:.1%} of the queries, "
@@ -89,8 +95,9 @@ def report(metrics: dict[str, Any], folder: Path) -> str:
     lines += _encoder_table(metrics) if "arch" in metrics else []
     lines += _classifier_table(metrics) if "accuracy_exact" in metrics else []
     lines += _rejection(metrics) if "false_reject_rate" in metrics else []
+    lines += _denoiser_lines(metrics) if "denoiser" in metrics else []
     lines.append(f"TensorBoard:  tensorboard --logdir {shlex.quote(str(folder))}")
-    for name, file in ("encoder", ENCODER), ("classifier", CLASSIFIER):
+    for name, file in ("encoder", ENCODER), ("classifier", CLASSIFIER), ("denoiser", DENOISER):
         if (folder / file).exists():
             lines.append(f"In Python:    {name} = lista.load_{name}({str(folder / file)!r})")
     if metrics.get("encoder_holds_samples"):

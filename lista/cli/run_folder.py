@@ -20,6 +20,7 @@ from lista.data.dataset import Reading
 
 CONFIG, LOCK, STAGES, METRICS = "config.yaml", ".lock", "stages", "metrics.json"
 ENCODER, CLASSIFIER = "encoder.safetensors", "classifier.safetensors"
+DENOISER = "denoiser.safetensors"
 MAY_CHANGE = ("resume", "device", "cache")
 # A reader may ask what it did not when the run began. The data's fingerprint checks the answer.
 ANSWERS = [f"data.{name}" for name in vars(Reading()) if name not in ("image_size", "pixel_scale")]
@@ -73,7 +74,8 @@ def _has_own_settings(words: list[str]) -> bool:
 
 
 def _start(folder: Path, settings: Train, words: list[str]) -> None:
-    if any((folder / name).exists() for name in (CONFIG, STAGES, METRICS, ENCODER, CLASSIFIER)):
+    names = CONFIG, STAGES, METRICS, ENCODER, CLASSIFIER, DENOISER
+    if any((folder / name).exists() for name in names):
         raise InputError(
             f"{folder} already holds a run: choose another hydra.run.dir, "
             f"or continue it with resume={shlex.quote(str(folder))}"

@@ -6,8 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import torch
+
 from lista._core import storage
 from lista._core.conversion import Rows
+from lista._core.errors import InputError
 from lista._core.storage import Tensors
 from lista.cli import interrupts
 from lista.cli.teacher_cache import TeacherCache
@@ -91,6 +94,12 @@ class SavedStages(Stages):
         tensors = self.ranks.agree(_read(path))
         assert tensors is not None
         return tensors
+
+    def require_same_data(self, fingerprint: str) -> None:
+        """Saved stages suit only the data that they came from, which every rank must have too."""
+        digest = torch.tensor(list(fingerprint.encode()), dtype=torch.uint8)
+        if not self.once("data", lambda: {"digest": digest})["digest"].equal(digest):
+            raise InputError("the data is not what this run began with; start a new run")
 
     def solo_checkpoints(self, name: str) -> Checkpoints:
         """For a loop inside `once`."""

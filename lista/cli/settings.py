@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from lista._core.errors import InputError
 from lista.data.dataset import Reading
 
 
@@ -57,6 +58,12 @@ class Classifier:
 
 
 @dataclass
+class DenoiserSettings:
+    sigma: Any = "25/255"
+    colour: bool = False
+
+
+@dataclass
 class Train:
     seed: int
     device: str
@@ -70,6 +77,7 @@ class Train:
     encoder: EncoderSettings
     training: Training
     classifier: Classifier
+    denoiser: DenoiserSettings = field(default_factory=DenoiserSettings)  # older runs have none
 
 
 @dataclass(kw_only=True)
@@ -96,4 +104,18 @@ class Classify(Apply):
     coder: str | None
 
 
-SCHEMAS = {"train": Train, "encode": Encode, "classify": Classify}
+@dataclass
+class Denoise(Apply):
+    sigma: str | None
+
+
+SCHEMAS = {"train": Train, "encode": Encode, "classify": Classify, "denoise": Denoise}
+
+
+def as_number(value: Any, name: str) -> float:
+    """It may be written as a fraction."""
+    above, slash, below = str(value).partition("/")
+    try:
+        return float(above) / float(below if slash else 1)
+    except (ValueError, ZeroDivisionError):
+        raise InputError(f"{name} must be a number such as 0.1 or 25/255, not {value}") from None

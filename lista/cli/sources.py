@@ -16,6 +16,7 @@ from lista.data import bundled, yale
 from lista.data.dataset import Dataset
 from lista.data.files import existing, read_files
 from lista.data.folders import find_images
+from lista.data.images import ImageFile
 from lista.data.patches import placed_patches, random_patches
 from lista.estimators.src.corruption import corrupt_pixels, occlude
 from lista.training.splits import draw_distinct, hold_out, originals
@@ -72,15 +73,20 @@ def _read(data: Data, scratch: Path | None) -> Dataset:
     return faces if source == "yaleb" else yale.by_lighting(faces)
 
 
+def photographs(data: Data) -> tuple[list[ImageFile], int]:
+    """The user's or the bundled ones, and the number of other files."""
+    data.allow(data.source, "exclude", "encoding", "pixel_scale")
+    if data.path is None:
+        return bundled.photographs(), 0
+    return find_images(existing(data.path, "data.path"), data)
+
+
 def _patches(data: Data, seed: int) -> Split:
     """Held-out patches share no pixel with the others."""
-    data.allow("patches", "exclude", "encoding", "pixel_scale")
+    files, skipped = photographs(data)
     size = checks.count(data.patch_size, "data.patch_size", 2)
     count, layout = checks.count(data.n_patches, "data.n_patches"), Layout(patch_size=size)
     require_room(20 * count * size**2, f"cutting {count:,} patches", "lower data.n_patches")
-    files, skipped = bundled.photographs(), 0
-    if data.path is not None:
-        files, skipped = find_images(existing(data.path, "data.path"), data)
     if len(files) < MIN_PHOTOGRAPHS:
         patches, columns, n_columns = placed_patches(files, size, count, seed)
         # An image too narrow for a whole patch on each side is all for training.

@@ -16,12 +16,12 @@ from lista._core.chunks import chunks
 from lista._core.conversion import to_tensor
 from lista._core.errors import InputError
 from lista._core.sampling import draw_indices
-from lista.cli import coding, recognition, sources
+from lista.cli import coding, denoising, recognition, sources
 from lista.cli.recognition import Labelled, Strangers
 from lista.cli.report import report
 from lista.cli.run_folder import CLASSIFIER, ENCODER, METRICS, STAGES
 from lista.cli.saved_stages import SavedStages
-from lista.cli.settings import Train
+from lista.cli.settings import DenoiserSettings, Train
 from lista.cli.teacher_cache import TeacherCache, fingerprint
 from lista.data.dataset import printable
 from lista.encoders import Encoder
@@ -41,7 +41,8 @@ def run(settings: Train, folder: Path | None) -> None:
         if not finished:
             _check(settings)
             ranks.device(settings.device, work=0)  # refuses a bad one before any data is read
-            _work(settings, folder, ranks)
+            work = denoising.train if settings.data.source == "photographs" else _work
+            work(settings, folder, ranks)
     if folder is not None:
         shutil.rmtree(folder / STAGES, ignore_errors=True)
         print(report(json.loads((folder / METRICS).read_text("utf-8")), folder))
@@ -49,6 +50,8 @@ def run(settings: Train, folder: Path | None) -> None:
 
 def _check(settings: Train) -> None:
     coding.recipe(settings)
+    if settings.data.source != "photographs" and settings.denoiser != DenoiserSettings():
+        raise InputError("the options under denoiser need +experiment=denoise")
     checks.number(settings.l2, "l2", zero=True)
     checks.count(settings.dictionary.steps, "dictionary.steps")
     for name, value, check in (
@@ -137,14 +140,10 @@ def _work(settings: Train, folder: Path | None, ranks: Ranks) -> None:
 def _require_same_data(
     split: sources.Split, atoms: torch.Tensor | None, stages: SavedStages
 ) -> None:
-    """Saved stages suit only the data that they came from, which every rank must have too."""
     signals = split.dataset.signals
     parts = [fingerprint(signals[part]) for part in chunks(*signals.shape)]
     labels = None if split.dataset.labels is None else split.dataset.labels.astype(str)
-    found = fingerprint(parts, labels, None if atoms is None else atoms.numpy()).encode()
-    digest = torch.tensor(list(found), dtype=torch.uint8)
-    if not stages.once("data", lambda: {"digest": digest})["digest"].equal(digest):
-        raise InputError("the data is not what this run began with; start a new run")
+    stages.require_same_data(fingerprint(parts, labels, None if atoms is None else atoms.numpy()))
 
 
 def _review_encoder(

@@ -38,7 +38,7 @@ class ImageFile(NamedTuple):
             return isinstance(error, Image.DecompressionBombError)
 
     @contextmanager
-    def _image(self) -> Iterator[Image.Image]:
+    def opened(self) -> Iterator[Image.Image]:
         too_large = f"{self.name} is too large: the limit is {MAX_PIXELS:,} pixels"
         try:
             with warnings.catch_warnings(action="ignore"), self.open() as file:
@@ -57,18 +57,18 @@ class ImageFile(NamedTuple):
 
     def size(self) -> tuple[int, int]:
         """The upright height and width."""
-        with self._image() as image:
+        with self.opened() as image:
             turned = image.getexif().get(ExifTags.Base.Orientation, 1) > 4
             # Pillow reports a TIFF's size already upright.
             return image.size if turned and image.format != "TIFF" else image.size[::-1]
 
     def has_32_bits(self) -> bool:
-        with self._image() as image:
+        with self.opened() as image:
             return image.mode in ("I", "F") and image.format == "TIFF"
 
     def read(self, size: Sequence[int] | None = None) -> np.ndarray:
         """Upright float32 pixels, perhaps resized. What is transparent is black."""
-        with self._image() as image:
+        with self.opened() as image:
             tags = dict(getattr(image, "tag_v2", {}))
             image = ImageOps.exif_transpose(image)
             if image.mode.startswith(("I", "F")):
@@ -84,6 +84,12 @@ class ImageFile(NamedTuple):
 
     def _deep(self, values: np.ndarray, tags: dict[int, Any]) -> np.ndarray:
         """Pixels of over 8 bits, which Pillow neither scales nor inverts."""
+        values, white = self.with_white(values, tags)
+        pixels = values.astype(np.float32) / np.float32(white)
+        return 1 - pixels if tags.get(ExifTags.Base.PhotometricInterpretation) == 0 else pixels
+
+    def with_white(self, values: np.ndarray, tags: dict[int, Any]) -> tuple[np.ndarray, float]:
+        """Grey values of over 8 bits in the type that the file has, and the value of white."""
         bits = tags.get(ExifTags.Base.BitsPerSample, (16,))[0]
         signed = tags.get(ExifTags.Base.SampleFormat, (1,))[0] == 2
         white: float = 2 ** (bits - signed) - 1
@@ -98,8 +104,9 @@ class ImageFile(NamedTuple):
             values = values if signed else values.view(np.uint32)
             # Pillow itself saves 16-bit pixels in 32 bits.
             white = self.white or (white if values.max() > 65535 else 65535)
-        pixels = values.astype(np.float32) / np.float32(white)
-        return 1 - pixels if tags.get(ExifTags.Base.PhotometricInterpretation) == 0 else pixels
+        else:
+            values = values.astype(np.int16 if signed else np.uint16)
+        return values, white
 
 
 def on_disk(path: Path, name: str) -> ImageFile:
