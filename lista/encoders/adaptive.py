@@ -7,8 +7,8 @@ from torch import Tensor
 
 from lista._core import checks
 from lista._core.storage import Tensors
-from lista.encoders.alista import analytic_matrix
 from lista.encoders.base import Encoder
+from lista.encoders.lista_cp import analytic_matrix
 from lista.encoders.tied_lista import momentum_weights
 from lista.kernels.layers import Layers
 from lista.problem.problem import Problem
@@ -48,6 +48,10 @@ class AdaptiveLISTA(Encoder):
             for level in (1.0, 2.0)
             for ridge in (0.0, 0.1)
         ]
+
+    @staticmethod
+    def from_atoms(atoms: Tensor) -> Tensors:
+        return {"D": torch.nn.functional.normalize(atoms, dim=1)}
 
     def derive(self) -> Tensors:
         layers = {"steps": self.log_steps.exp(), "thresholds": self.log_levels.exp()}
