@@ -95,7 +95,7 @@ def number(value: Any, name: str, *, zero: bool = False) -> float:
             value = value.item()
         if isinstance(value, bool) or not isinstance(value, numbers.Real):
             raise InputError(f"{name} must be a real number, not {value!r}")
-    if not math.isfinite(value) or value < 0 or (value == 0 and not zero):
+    if not 0 <= value < math.inf or (value == 0 and not zero):
         sign = "not negative" if zero else "positive"
         raise InputError(f"{name} must be finite and {sign}, not {value}")
     return float(value)

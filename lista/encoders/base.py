@@ -1,6 +1,8 @@
 """What all encoders share: scaling, the forward pass, certificates and the model file."""
 
+import copy
 import inspect
+import math
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -16,8 +18,10 @@ from lista._core.errors import InputError
 from lista._core.memory import require_room
 from lista._core.norms import row_scales
 from lista._core.storage import Tensors
+from lista.encoders.alpha_range import AlphaRange
 from lista.encoders.definition import DefinedModule, Definition
 from lista.encoders.inference import Network
+from lista.encoders.learned_atoms import LearnedAtoms
 from lista.encoders.preprocessing import Preprocessing
 from lista.kernels.layers import Layers
 from lista.kernels.program import Program
@@ -41,8 +45,10 @@ class Encoder(DefinedModule):
 
     Args:
         dictionary, alpha, positive, weights, l2: The lasso, as for `lista.solve`; or a `Problem`.
+            With alpha=(low, high), a call may ask for any alpha between them.
         depth: The number of layers after the first shrinkage.
         signal_scale: About the norm of a signal. The layers see data near 1, whatever it is.
+        learn_dictionary: Make the atoms parameters, which `decode` and `dictionary` then use.
         options: Those of the architecture.
 
     An architecture gives `start` and `unroll`, and perhaps `derive`, `step_sizes` and `candidates`.
@@ -71,6 +77,11 @@ class Encoder(DefinedModule):
         return {name: getattr(self, name) for name in self._tensor_names}
 
     @staticmethod
+    def from_atoms(atoms: Tensor) -> Tensors:
+        """Those weights that are plainly the dictionary, and so follow it if it is learned."""
+        return {}
+
+    @staticmethod
     def unroll(layers: Layers, x: Tensor, weights: Tensors, depth: int, **options: Any) -> Tensor:
         """The codes of rows, in any torch code. If it uses only `layers`, it gets the fast path."""
         raise NotImplementedError
@@ -79,6 +90,11 @@ class Encoder(DefinedModule):
     def candidates(problem: Problem, signals: Tensor) -> list[dict[str, Any]]:
         """Options that are worth comparing, untrained, on these signals."""
         return [{}]
+
+    @staticmethod
+    def recovery_candidates(problem: Problem, signals: Tensor) -> list[dict[str, Any]]:
+        """More of them, for where the aim is the true codes."""
+        return []
 
     @staticmethod
     def n_weights(n_atoms: int, n_features: int, depth: int, **options: Any) -> int:
@@ -92,19 +108,21 @@ class Encoder(DefinedModule):
     def __init__(
         self,
         dictionary: ArrayLike | Operator | Problem,
-        alpha: float | None = None,
+        alpha: float | tuple[float, float] | None = None,
         depth: int = 7,
         *,
         positive: bool = False,
         weights: ArrayLike | None = None,
         l2: float = 0.0,
         signal_scale: float | None = None,
+        learn_dictionary: bool = False,
         **options: Any,
     ) -> None:
         if not isinstance(dictionary, Problem):
-            penalty = Penalty.create(checks.number(alpha, "alpha"), positive, weights, l2)
+            penalty = Penalty.create(AlphaRange.create(alpha).middle, positive, weights, l2)
             dictionary = Problem.create(dictionary, penalty, "cpu")
         self._build(Problem.create(*dictionary, "cpu"), depth, signal_scale, options)
+        self.prepare_to_learn(None if alpha is None else AlphaRange.create(alpha), learn_dictionary)
         self.to(torch.get_default_device())
 
     @ignores_default_device
@@ -170,6 +188,56 @@ class Encoder(DefinedModule):
                 self.register_buffer(name, own[name])
             else:
                 self.register_parameter(name, nn.Parameter(own[name]))
+        self.slopes = nn.ParameterDict(storage.section("slopes", tensors))  # for a range of alpha
+        atoms = storage.section("learned_atoms", tensors)
+        self.learned_atoms = LearnedAtoms(**atoms) if atoms else None
+
+    def prepare_to_learn(self, alphas: AlphaRange | None, learn_dictionary: bool) -> None:
+        """Gain the parameters for a range of alpha and for the atoms, or freeze the atoms."""
+        if alphas is not None and alphas != self.alpha_range:
+            self._serve(alphas)
+        if self.learned_atoms is not None:
+            self.learned_atoms.requires_grad_(learn_dictionary)
+        elif learn_dictionary:
+            atoms = self._definition.dictionary * math.prod(self.network.scales)
+            self.learned_atoms = LearnedAtoms.create(atoms).to(next(self.parameters()).device)
+
+    @torch.no_grad()
+    def _serve(self, alphas: AlphaRange) -> None:
+        """Become the same network for other values of alpha."""
+        old, own, slopes = self.alpha_range, dict(self.named_parameters(recurse=False)), {}
+        for name, slope in self.slopes.items():
+            own[name].add_(slope * min(max(old.offset(alphas.middle), -1), 1))
+            slopes[name] = slope * min(alphas.reach / old.reach, 1)
+        self.slopes = nn.ParameterDict(
+            {
+                name: nn.Parameter(slopes.get(name, 0 * value), value.requires_grad)
+                for name, value in own.items()
+                if alphas.varies
+            }
+        )
+        description = self._definition.description | {"alpha": alphas.middle}
+        description["scales"] = self._scales_at(alphas.middle)
+        description.pop("alpha_range", None)
+        description |= {"alpha_range": list(alphas)} if alphas.varies else {}
+        self._define(self._definition._replace(description=description))
+
+    def _scales_at(self, alpha: float) -> list[float]:
+        (scale_in, scale_out), ratio = self.network.scales, alpha / self.alpha_range.middle
+        return [scale_in / ratio, scale_out * ratio]
+
+    def _atoms(self) -> Tensor:
+        if self.learned_atoms is None:
+            return self._definition.dictionary
+        atoms = self.learned_atoms()
+        return (atoms if atoms.is_mps else atoms.double()) / math.prod(self.network.scales)
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        sizes = self.step_sizes()
+        sizes |= {f"slopes.{name}": sizes[name] for name in self.slopes}
+        if self.learned_atoms is not None:
+            sizes["learned_atoms.directions"] = self.learned_atoms.step_size()
+        return self._groups(sizes)
 
     def _define(self, definition: Definition) -> None:
         description = definition.description
@@ -177,6 +245,12 @@ class Encoder(DefinedModule):
         scales = [float(scale) for scale in description["scales"]]
         self.network = Network(self.unroll, depth, options, description["positive"], scales)
         self._definition = definition._replace(description=description | {"options": options})
+        self._alpha_range = AlphaRange.create(description.get("alpha_range", description["alpha"]))
+
+    @property
+    def alpha_range(self) -> AlphaRange:
+        """The least and the greatest alpha that a call may ask for."""
+        return self._alpha_range
 
     if TYPE_CHECKING:
 
@@ -199,21 +273,53 @@ class Encoder(DefinedModule):
             checks.require_features(x, preprocessing.n_inputs)
         return x if preprocessing.is_identity else preprocessing(x)
 
-    def forward(self, x: ArrayLike) -> Tensor:
-        x = self._prepare(x)
-        if x.ndim == 2:
-            codes = self.network(x, self.derive(), self.training)
+    def _weights(self, place: float | Tensor = 0.0) -> Tensors:
+        """What `unroll` reads at this place in the range of alpha."""
+        source = self
+        if isinstance(place, Tensor) or place:
+            # A twin that `derive` can read, since other threads may be using this module.
+            source = object.__new__(type(self))
+            moved = {name: getattr(self, name) + place * by for name, by in self.slopes.items()}
+            source.__dict__.update({**self.__dict__, "_parameters": moved})
+        if self.learned_atoms is None:
+            return source.derive()
+        return source.derive() | self.from_atoms(self.learned_atoms())
+
+    def _code(self, network: Network, x: ArrayLike, alpha: ArrayLike | None) -> Tensor:
+        x, alphas = self._prepare(x), self._alpha_range
+        rows = x if x.ndim == 2 else x.reshape(-1, x.shape[-1])
+        given = None if alpha is None else alphas.checked(alpha, x)
+        if given is None or not alphas.varies:
+            codes = network(rows, self._weights(), self.training)
+        elif not isinstance(given, Tensor):
+            weights = self._weights(alphas.place(given))
+            codes = network(rows, weights, self.training, self._scales_at(given))
         else:
-            codes = self.network(x.reshape(-1, x.shape[-1]), self.derive(), self.training)
-            codes = codes.reshape(*x.shape[:-1], codes.shape[-1])
+            places, ratios = alphas.place(given)[:, 0], given / alphas.middle
+            ratios = ratios.to(torch.promote_types(x.dtype, torch.float32))
+            if len(places) == 1:
+                codes = network(rows / ratios, self._weights(places[0]), self.training) * ratios
+            else:
+                places, order = places.sort()
+                stops, counts = places.unique_consecutive(return_counts=True)
+                groups = zip(
+                    stops.tolist(), (rows / ratios)[order].split(counts.tolist()), strict=True
+                )
+                parts = [network(part, self._weights(at), self.training) for at, part in groups]
+                codes = torch.cat(parts)[order.argsort()] * ratios
+        codes = codes if x.ndim == 2 else codes.reshape(*x.shape[:-1], codes.shape[-1])
         return codes if codes.dtype == x.dtype else codes.to(x.dtype)
 
-    def codes_at(self, x: Tensor, depth: int) -> Tensor:
+    def forward(self, x: ArrayLike, alpha: ArrayLike | None = None) -> Tensor:
+        """`alpha` is a number or one for each row, in `alpha_range`; by default its middle."""
+        return self._code(self.network, x, alpha)
+
+    def codes_at(self, x: Tensor, depth: int, alpha: ArrayLike | None = None) -> Tensor:
         """The codes of rows if the network stopped after `depth` of its layers."""
         if checks.count(depth, "depth", 0) > self.depth:
             raise InputError(f"depth must be at most {self.depth}, not {depth}")
         network = Network(self.unroll, depth, self.options, self.positive, self.network.scales)
-        return network(self._prepare(x), self.derive(), self.training)
+        return self._code(network, x, alpha)
 
     def decode(self, codes: ArrayLike, like: ArrayLike | None = None) -> Tensor:
         """Returns the signals that codes (..., n_atoms) stand for, in the space of the input.
@@ -224,7 +330,7 @@ class Encoder(DefinedModule):
         >>> lista.encoders.LISTA(2 * torch.eye(2), 1.0).decode([[3.0, 0.5]]).tolist()
         [[6.0, 1.0]]
         """
-        codes, atoms = self._as_tensor(codes, "codes"), self._definition.dictionary
+        codes, atoms = self._as_tensor(codes, "codes"), self._atoms()
         if codes.shape[-1:] != atoms.shape[:1]:
             found = tuple(codes.shape)
             raise InputError(f"codes must have the shape (..., {len(atoms)}), not {found}")
@@ -248,42 +354,96 @@ class Encoder(DefinedModule):
 
     def problem(self, device: Device = None) -> Problem:
         """The lasso whose codes this encoder approximates."""
-        return self._definition.problem(device)
+        return self._current().problem(device)
+
+    def problem_at(self, signals: Tensor, alpha: ArrayLike | None = None) -> Problem:
+        """The same, for a call with these signals and this alpha."""
+        problem = self.problem(signals.device)
+        given = self.alpha if alpha is None else self.alpha_range.checked(alpha, signals)
+        if not isinstance(given, Tensor):
+            return problem.with_penalty(alpha=given)
+        factors = given.double().to(problem.device) / self.alpha
+        return problem.with_penalty(row_factors=factors.expand(signals.shape[:-1].numel(), 1))
+
+    def for_dictionary(self, dictionary: ArrayLike | Operator) -> "Encoder":
+        """Returns this network for other atoms of a like kind, in any number.
+
+        Only an architecture that learns nothing but its `portable` numbers can move.
+
+        >>> encoder = lista.encoders.TiedADMM(torch.eye(2), 1.0)
+        >>> encoder.for_dictionary(torch.randn(5, 3))(torch.ones(3)).shape
+        torch.Size([5])
+        """
+        own = dict(self.named_parameters(recurse=False))
+        if not own.keys() <= set(self.portable):
+            raise InputError(
+                f"what {self.arch} learns suits only its own dictionary; to move to another, take "
+                "an arch that learns a few numbers, such as tied_admm"
+            )
+        with torch.inference_mode(False), torch.no_grad():
+            first, moved = (
+                type(self)(
+                    Problem.create(atoms, self.problem().penalty, "cpu"),
+                    self.alpha_range,
+                    self.depth,
+                    signal_scale=1 / self.network.scales[0],
+                    learn_dictionary=self.learned_atoms is not None,
+                    **self.options,
+                ).to(next(self.parameters()).device)
+                for atoms in (self._definition.dictionary, dictionary)
+            )
+            # What moves is the change from the start, which may itself depend on the atoms.
+            for name, value in own.items():
+                getattr(moved, name).add_(value - getattr(first, name))
+            moved.slopes.load_state_dict(self.slopes.state_dict())
+        if self.preprocessing.n_features == moved.preprocessing.n_features:
+            moved.preprocessing = copy.deepcopy(self.preprocessing)
+        elif not self.preprocessing.is_identity:
+            width = self.preprocessing.n_features
+            raise InputError(f"this encoder's preprocessing needs atoms of {width} features")
+        return moved.train(self.training)
 
     @torch.no_grad()
-    def gap(self, x: ArrayLike) -> Tensor:
+    def gap(self, x: ArrayLike, alpha: ArrayLike | None = None) -> Tensor:
         """Returns the duality gap of each row's learned code over its objective, (...).
 
         >>> lista.encoders.LISTA(torch.eye(2), 1.0).gap([[3.0, 0.5]]).tolist()
         [0.0]
         """
-        signals, codes = self._prepare(x), self(x)
-        problem, gaps = self.problem(signals.device), signals.new_empty(signals.shape[:-1])
+        signals, codes = self._prepare(x), self(x, alpha)
+        problem, gaps = self.problem_at(signals, alpha), signals.new_empty(signals.shape[:-1])
         pair = [part.reshape(-1, part.shape[-1]) for part in (signals, codes)]
 
         def gaps_of(rows: slice) -> Tensor:
-            return certify(problem, *(part[rows].to(problem.device) for part in pair)).gap
+            return certify(problem.select(rows), *(p[rows].to(problem.device) for p in pair)).gap
 
         for rows, found in in_slabs(gaps_of, gaps.numel(), problem.width, problem.device, CACHED):
             gaps.view(-1)[rows] = found.to(gaps.dtype)
         return gaps
 
     @torch.no_grad()
-    def refine(self, x: ArrayLike, tol: float = DEFAULT_TOL) -> Solution:
+    def refine(
+        self, x: ArrayLike, tol: float = DEFAULT_TOL, alpha: ArrayLike | None = None
+    ) -> Solution:
         """Returns certified codes, as `lista.solve` does: the teacher's, started from these.
 
         >>> lista.encoders.LISTA(torch.eye(2), 1.0).refine([[3.0, 0.5]]).codes.tolist()
         [[2.0, 0.0]]
         """
-        signals, start = self._prepare(x), self(x).nan_to_num(0, 0, 0)
-        return solve_problem(self.problem(signals.device), checks.as_real(signals, "x"), tol, start)
+        signals, start = self._prepare(x), self(x, alpha).nan_to_num(0, 0, 0)
+        return solve_problem(
+            self.problem_at(signals, alpha), checks.as_real(signals, "x"), tol, start
+        )
 
     def describe(self) -> tuple[dict[str, Any], Tensors]:
         steps, projection = self.preprocessing.describe()
         own = {name: getattr(self, name).detach() for name in self._tensor_names}
         tensors = storage.prefixed("network", own) | storage.prefixed("preprocessing", projection)
         description = self._definition.description | {"preprocessing": steps}
-        return description, tensors | self._definition.tensors()
+        for name in "slopes", "learned_atoms":
+            if (part := getattr(self, name)) is not None:
+                tensors |= storage.prefixed(name, part.state_dict())
+        return description, tensors | self._current().tensors()
 
     @staticmethod
     def restore(description: dict[str, Any], tensors: Tensors) -> "Encoder":
@@ -297,8 +457,14 @@ class Encoder(DefinedModule):
             width = program.result.width if program else len(encoder(np.ones(first.n_inputs)))
         except RuntimeError as error:
             raise InputError(f"the encoder's weights do not fit together: {error}") from None
-        if tensors["dictionary"].shape != (width, first.n_features):
+        if (shape := tensors["dictionary"].shape) != (width, first.n_features):
             raise InputError("the encoder's weights do not fit its dictionary")
+        own, atoms = encoder.named_parameters(recurse=False), encoder.learned_atoms
+        shapes = {name: value.shape for name, value in own if encoder.alpha_range.varies}
+        if shapes != {name: slope.shape for name, slope in encoder.slopes.items()} or (
+            atoms and (atoms.directions.shape, atoms.norms.shape) != (shape, (width, 1))
+        ):
+            raise InputError("the encoder's slopes or learned atoms do not fit its weights")
         return encoder
 
     @torch.no_grad()
@@ -320,7 +486,8 @@ class Encoder(DefinedModule):
 
     def extra_repr(self) -> str:
         n_atoms, n_features = self._definition.dictionary.shape
-        return f"{n_features} features, {n_atoms} atoms, depth={self.depth}, alpha={self.alpha:g}"
+        alpha = " to ".join(f"{end:g}" for end in sorted(set(self.alpha_range)))
+        return f"{n_features} features, {n_atoms} atoms, depth={self.depth}, alpha={alpha}"
 
 
 @ignores_default_device

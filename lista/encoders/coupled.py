@@ -15,6 +15,10 @@ class CoupledEncoder(Encoder):
     """Reads "D", and for each layer "W" (or one for all), "steps", "decay" and "thresholds"."""
 
     @staticmethod
+    def from_atoms(atoms: Tensor) -> Tensors:
+        return {"D": atoms}
+
+    @staticmethod
     def unroll(
         layers: Layers,
         x: Tensor,

@@ -54,17 +54,17 @@ def _as_tensor(content: bytes) -> Tensor:
     return torch.frombuffer(bytearray(content), dtype=torch.uint8)
 
 
-def _read_only(name: str, read: Callable[[Definition], Any]) -> Any:
+def _read_only(name: str, read: Callable[["DefinedModule"], Any]) -> Any:
     """A copy of a part of the definition: the weights were made for it, so it cannot change."""
 
     def refuse(module: "DefinedModule", value: object) -> None:
         raise AttributeError(f"an encoder's {name} cannot be changed; train or build another one")
 
-    return property(lambda module: copy.deepcopy(read(module._definition)), refuse)
+    return property(read, refuse)
 
 
 def _described(name: str) -> Any:
-    return _read_only(name, lambda definition: definition.description[name])
+    return _read_only(name, lambda module: copy.deepcopy(module._definition.description[name]))
 
 
 class DefinedModule(Trainable):
@@ -75,8 +75,17 @@ class DefinedModule(Trainable):
 
     alpha, positive, l2 = _described("alpha"), _described("positive"), _described("l2")
     depth, options = _described("depth"), _described("options")
-    dictionary = _read_only("dictionary", lambda definition: definition.dictionary)
-    atom_weights = _read_only("atom_weights", lambda definition: definition.atom_weights)
+    dictionary = _read_only("dictionary", lambda module: module._atoms().clone())
+    atom_weights = _read_only(
+        "atom_weights", lambda module: copy.deepcopy(module._definition.atom_weights)
+    )
+
+    def _atoms(self) -> Tensor:
+        """The definition's, unless they have been learned since."""
+        raise NotImplementedError
+
+    def _current(self) -> Definition:
+        return self._definition._replace(dictionary=self._atoms().detach().cpu().double())
 
     def _define(self, definition: Definition) -> None:
         raise NotImplementedError
@@ -119,6 +128,9 @@ class DefinedModule(Trainable):
         if bool(projection) != description.pop("projects"):
             raise InputError("its preprocessing.projection is missing, or is another encoder's")
         self._convert(state, description["options"])
+        for part, remedy in ("slopes", "alpha=(low, high)"), ("learned_atoms", "learn_dictionary"):
+            if storage.section(part, state) and not getattr(self, part):
+                raise InputError(f"it has {part}; load it into an encoder built with {remedy}")
         for name, own in self.state_dict().items():
             fits = name in state and state[name].shape == own.shape
             if not fits and name != STATE_KEY and not name.startswith("preprocessing."):

@@ -1,6 +1,7 @@
 """Step-LISTA (Ablin, Moreau, Massias & Gramfort 2019): ISTA with only its step sizes learned."""
 
 import torch
+from torch import Tensor
 
 from lista._core.storage import Tensors
 from lista.encoders.base import log_thresholds
@@ -22,6 +23,10 @@ class StepLISTA(CoupledEncoder):
             "ridge": torch.tensor([problem.penalty.l2]),
             "log_steps": torch.full((depth + 1, 1), 1 / problem.lipschitz).log(),
         }
+
+    @staticmethod
+    def from_atoms(atoms: Tensor) -> Tensors:
+        return {"D": atoms, "W": atoms.T}
 
     def derive(self) -> Tensors:
         steps = self.log_steps.exp()

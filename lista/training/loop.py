@@ -96,9 +96,7 @@ class _Progress:
 
     def __init__(self, encoder: Trainable, training_loss: float, loss: float) -> None:
         self.encoder, self.step, self.rate, self.lowest = encoder, 0, 1.0, loss
-        sizes = encoder.step_sizes()
-        groups = [{"params": [p], "size": sizes[name]} for name, p in encoder.named_parameters()]
-        self.optimizer = encoder.optimizer(groups)
+        self.optimizer = encoder.optimizer(encoder.parameter_groups())
         self.best, self.first = self._weights(), loss
         self.history = [dict(zip(ENTRY, (0, training_loss, loss, 0.0), strict=True))]
         device = next(encoder.parameters()).device
