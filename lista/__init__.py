@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from lista.solvers.solve import solve as solve
     from lista.training.denoising import train_denoiser as train_denoiser
     from lista.training.dictionary import learn_dictionary as learn_dictionary
-    from lista.training.train import train_encoder as train_encoder
+    from lista.training.encoder import train_encoder as train_encoder
 
 __version__ = "0.3.0"
 
@@ -48,7 +48,7 @@ _HOMES = {
     "learn_dictionary": "training.dictionary",
     "Encoder": "encoders",
     "load_encoder": "encoders",
-    "train_encoder": "training.train",
+    "train_encoder": "training.encoder",
     "SRC": "estimators.src.classifier",
     "Recognition": "estimators.src.classifier",
     "load_classifier": "estimators.src.classifier",

@@ -10,7 +10,6 @@ from lista._core.chunks import chunks
 from lista._core.conversion import Rows, to_tensor
 from lista._core.devices import CPU
 from lista._core.errors import InputError
-from lista._core.norms import row_norms
 from lista._core.sampling import draw_indices, take
 from lista.cli.saved_stages import SavedStages
 from lista.cli.settings import Train
@@ -23,10 +22,8 @@ from lista.encoders.preprocessing import Preprocessing
 from lista.problem.penalty import Penalty
 from lista.problem.problem import Problem
 from lista.training.dictionary import Callback, learn_dictionary
-from lista.training.outliers import tamed
-from lista.training.train import DEFAULT_ARCH, DEFAULT_DEPTH, Recipe
+from lista.training.train import DEFAULT_ARCH, DEFAULT_DEPTH, Recipe, typical_alpha
 
-ALPHA_SHARE = 0.05  # of a typical signal's norm, for unit atoms
 MAX_DEFAULT_ATOMS = 512
 
 
@@ -80,10 +77,7 @@ def train_encoder(
         n_features, None, data.center, data.norm, split.dataset.layout.copy()
     )
     signals = _training_signals(split, preprocessing, settings, stages.cache.scratch)
-    if (alpha := settings.alpha) is None:
-        sample = take(signals, draw_indices(len(signals), 1024, 0, 0), torch.float64, CPU)
-        alpha = ALPHA_SHARE * float(row_norms(tamed(sample)).mean()) or 1.0
-        alpha *= 1 if atoms is None else float(row_norms(atoms).mean()) or 1
+    alpha = typical_alpha(signals, atoms) if settings.alpha is None else settings.alpha
 
     def learn() -> dict[str, Tensor]:
         learned = learn_dictionary(

@@ -1,6 +1,6 @@
 """`Stages` for a run: each step is kept in the run folder, and shared among the ranks."""
 
-import copy
+import dataclasses
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -74,17 +74,11 @@ class SavedStages(Stages):
         ranks: Ranks,
         monitor: Callable[[str], Monitor] | None,
     ) -> None:
-        super().__init__(progress=ranks.leads)
-        self.folder, self.cache, self.ranks, self.monitor = folder, cache, ranks, monitor
-        self.prefix = ""
+        super().__init__(ranks.leads, monitor)
+        self.folder, self.cache, self.ranks = folder, cache, ranks
 
     def _path(self, name: str) -> Path | None:
         return self.folder and self.folder / f"{self.prefix}{name}.safetensors"
-
-    def within(self, name: str) -> "SavedStages":
-        inner = copy.copy(self)
-        inner.prefix = f"{self.prefix}{name}."
-        return inner
 
     def once(self, name: str, compute: Callable[[], Tensors]) -> Tensors:
         """The leader computes. All read it back, so a resumed run sees the very same tensors."""
@@ -106,10 +100,10 @@ class SavedStages(Stages):
         return FileCheckpoints(self._path(name), Ranks())
 
     def hooks(self, name: str, title: str) -> Hooks:
-        monitor = self.monitor and self.monitor(self.prefix)
-        title = self.prefix.replace(".", ": ") + title
         checkpoints = FileCheckpoints(self._path(name), self.ranks)
-        return Hooks(title if self.progress else None, monitor, checkpoints, self.ranks)
+        return dataclasses.replace(
+            super().hooks(name, title), checkpoints=checkpoints, ranks=self.ranks
+        )
 
     def label(self, problem: Problem, signals: Rows) -> Examples:
         return self.cache.label(problem, signals)

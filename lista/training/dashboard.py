@@ -13,10 +13,11 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
+from lista._core.errors import InputError
 from lista._core.images import as_images
 from lista.encoders import Encoder
 from lista.encoders.trainable import Trainable
-from lista.training.evaluation import Evaluation, code_error
+from lista.training.evaluation import EVALUATION_ROWS, Evaluation, code_error, described, evaluate
 from lista.training.examples import Examples, Loss, Minibatch
 from lista.training.loop import Monitor
 
@@ -30,7 +31,8 @@ Measures = Callable[[Trainable, Minibatch, Tensor], dict[str, Tensor]]
 def code_measures(model: Trainable, batch: Minibatch, codes: Tensor) -> dict[str, Tensor]:
     found = {"nonzero_share": (codes != 0).double().mean()}
     if isinstance(model, Encoder):
-        found["objective"] = model.problem(codes.device).objective(batch.signals, codes).mean()
+        problem = model.problem_at(batch.signals, *batch.conditions)
+        found["objective"] = problem.objective(batch.signals, codes).mean()
     if batch.targets is not None and batch.targets.shape == codes.shape:
         found["code_error"] = code_error(codes, batch.targets)
     return found
@@ -42,7 +44,10 @@ class Dashboard:
 
     @functools.cached_property
     def writer(self) -> SummaryWriter:
-        return SummaryWriter(str(self.folder), flush_secs=5)
+        try:
+            return SummaryWriter(str(self.folder), flush_secs=5)
+        except OSError as error:
+            raise InputError(f"TensorBoard's pages cannot go in {self.folder}: {error}") from None
 
     def close(self) -> None:
         if "writer" in vars(self):
@@ -86,7 +91,8 @@ class Dashboard:
         axes.set(xlabel="layer", ylabel="code error", title="Held-out code error by layer")
         axes.legend()
         self.figure("encoder/error_by_layer", figure)
-        atoms, pictures = encoder.dictionary.float(), functools.partial(_pictures, encoder)
+        atoms = encoder.dictionary.detach().cpu().float()
+        pictures = functools.partial(_pictures, encoder)
         self.figure("encoder/atoms", pictures(atoms[:: -(-len(atoms) // MAX_ATOMS)], None, "Atoms"))
         every = slice(None, None, -(-len(evaluation.signals) // RECONSTRUCTIONS))
         rebuilt = [
@@ -95,6 +101,18 @@ class Dashboard:
         rows = torch.cat([evaluation.signals[every].cpu().float(), *rebuilt])
         title = "Signals (top), rebuilt from exact codes (middle) and from learned ones (bottom)"
         self.figure("encoder/reconstructions", pictures(rows, len(rebuilt[0]), title))
+
+    def review(
+        self, encoder: Encoder, held_out: Examples, true_codes: bool, settings: dict[str, Any]
+    ) -> None:
+        """The pages that end a training from Python."""
+        signals, targets, _ = held_out.batch(
+            slice(EVALUATION_ROWS), next(encoder.parameters()).device
+        )
+        true_codes &= targets is not None and targets.shape[1:] == (len(encoder.dictionary),)
+        evaluation = evaluate(encoder, signals, targets if true_codes else None)
+        self.encoder(encoder, evaluation)
+        self.results(described(encoder) | settings, evaluation.metrics)
 
     def results(self, settings: dict[str, Any], metrics: dict[str, Any]) -> None:
         flat: dict[str, Any] = {}

@@ -1,5 +1,6 @@
 """Rows to train on, their target codes, and the loss between an encoder and them."""
 
+import math
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from lista._core.conversion import Rows
 from lista._core.devices import CPU, device_of
 from lista._core.errors import ConvergenceWarning, InputError
 from lista._core.sampling import resident, send, take
+from lista.problem.operator import Operator
 from lista.problem.problem import Problem
 from lista.training.outliers import excess
 from lista.training.splits import draw_distinct, originals
@@ -19,6 +21,7 @@ from lista.training.splits import draw_distinct, originals
 VALIDATION_SHARE, MAX_VALIDATION_ROWS = 0.1, 4096
 
 # From signals, an encoder's codes, the target codes and any conditions, to a value for each row.
+# For a range of alpha, the one condition is each row's alpha, or the whole minibatch's.
 Loss = Callable[..., Tensor]
 
 
@@ -51,6 +54,10 @@ class Examples(NamedTuple):
     rows: np.ndarray
     conditions: tuple[Rows, ...] = ()
 
+    @property
+    def n_rows(self) -> int:
+        return len(self.rows)
+
     def batch(self, places: np.ndarray | slice, device: torch.device) -> Minibatch:
         rows = self.rows[places]
         return self.at(send(rows, device) if device != CPU and self.is_on(device) else rows, device)
@@ -59,7 +66,9 @@ class Examples(NamedTuple):
         """By the rows' own numbers, which may be on the device if `is_on` it."""
         signals = take(self.signals, rows, None, device)
         signals = signals if signals.dtype is torch.float64 else signals.float()
-        targets = None if self.codes is None else take(self.codes, rows, signals.dtype, device)
+        targets = None if self.codes is None else take(self.codes, rows, None, device)
+        if targets is not None and (targets.ndim > 1 or targets.is_floating_point()):  # not labels
+            targets = targets.to(signals.dtype)
         conditions = tuple(take(part, rows, None, device) for part in self.conditions)
         return Minibatch(signals, targets, conditions)
 
@@ -84,6 +93,7 @@ class Stream(NamedTuple):
     # From the step's number, which starts at 1. If nothing else decides it, a run can be resumed.
     draw: Callable[[int], Minibatch]
     sample: Examples  # like those drawn, to choose a start on and to plot
+    n_rows: float = math.inf  # after which they repeat
 
 
 def kept_on(device: torch.device, *sets: Examples) -> list[Examples]:
@@ -116,19 +126,42 @@ def certified_examples(signals: Rows, codes: Rows, gaps: np.ndarray, tol: float)
 def code_loss(code_scale: float, signal_limit: float, code_limit: float) -> Loss:
     """The squared distance to the targets, in units of `code_scale`; relative over a limit."""
 
-    def loss(signals: Tensor, codes: Tensor, targets: Tensor) -> Tensor:
+    def loss(signals: Tensor, codes: Tensor, targets: Tensor, alpha: object = None) -> Tensor:
         units = code_scale * excess(signals, signal_limit).maximum(excess(targets, code_limit))
         return ((codes - targets) / units).square().sum(-1)
 
     return loss
 
 
-def objective_loss(problem: Problem, signal_scale: float, limit: float = torch.inf) -> Loss:
-    """The lasso's objective, in units of `signal_scale` squared; relative over `limit`."""
+class _Product(Operator):
+    """Unlike a `Dictionary`, it takes no copy, so gradients pass."""
+
+    def __init__(self, atoms: Tensor) -> None:
+        self.atoms, self.device = atoms, atoms.device
+
+    def product(self, codes: Tensor) -> Tensor:
+        return codes @ self.atoms
+
+
+def objective_loss(
+    problem: Problem,
+    signal_scale: float,
+    limit: float = torch.inf,
+    atoms: Callable[[], Tensor] | None = None,
+) -> Loss:
+    """The lasso's objective, in units of `signal_scale` squared; relative over `limit`.
+
+    `atoms` gives a dictionary that is being learned, in place of the problem's.
+    """
     scaled = problem.with_penalty(alpha=problem.penalty.alpha / signal_scale)
 
-    def loss(signals: Tensor, codes: Tensor, targets: Tensor | None) -> Tensor:
-        found = scaled.objective(signals.double() / signal_scale, codes.double() / signal_scale)
+    def loss(
+        signals: Tensor, codes: Tensor, targets: Tensor | None, alpha: Tensor | None = None
+    ) -> Tensor:
+        posed = scaled if atoms is None else scaled._replace(operator=_Product(atoms()))
+        if alpha is not None:
+            posed = posed.with_penalty(row_factors=alpha[:, None] / problem.penalty.alpha)
+        found = posed.objective(signals.double() / signal_scale, codes.double() / signal_scale)
         return found / excess(signals.double(), limit)[:, 0].square()
 
     return loss

@@ -7,8 +7,7 @@ from lista._core.conversion import Rows, to_numpy
 from lista._core.sampling import draw_indices
 
 
-def originals(rows: Rows) -> np.ndarray:
-    """For each row, the number of the first row that equals it, found by a 64-bit hash."""
+def row_hashes(rows: Rows) -> np.ndarray:
     salts = np.random.default_rng(0).integers(2**63, size=rows.shape[1], dtype=np.uint64)
     hashes = np.empty(len(rows), np.uint64)
     for part in chunks(*rows.shape):
@@ -17,7 +16,12 @@ def originals(rows: Rows) -> np.ndarray:
             bits ^= bits >> np.uint64(32)
             bits *= np.uint64(0x9E3779B97F4A7C15)
         hashes[part] = bits.sum(1)
-    _, first, kinds = np.unique(hashes, return_index=True, return_inverse=True)
+    return hashes
+
+
+def originals(rows: Rows) -> np.ndarray:
+    """For each row, the number of the first row that equals it, found by a 64-bit hash."""
+    _, first, kinds = np.unique(row_hashes(rows), return_index=True, return_inverse=True)
     return first[kinds]
 
 

@@ -1,6 +1,8 @@
 """How a long job gets its slow steps done. The commands' subclass keeps them on disk."""
 
+import copy
 from collections.abc import Callable
+from typing import Self
 
 import numpy as np
 import torch
@@ -14,7 +16,7 @@ from lista.solvers.batch import Batch
 from lista.solvers.driver import solve_rows
 from lista.solvers.methods import DEFAULT_TOL, default_stopping
 from lista.training.examples import Examples, certified_examples
-from lista.training.loop import Hooks
+from lista.training.loop import Hooks, Monitor
 
 LABEL_ENTRIES = 2**27  # rows * atoms of teacher codes held in memory
 
@@ -22,28 +24,36 @@ LABEL_ENTRIES = 2**27  # rows * atoms of teacher codes held in memory
 class Stages:
     """Does each step when asked, in this process, and keeps nothing."""
 
-    def __init__(self, progress: bool = False) -> None:
-        self.progress = progress
+    def __init__(
+        self, progress: bool = False, monitor: Callable[[str], Monitor] | None = None
+    ) -> None:
+        self.progress, self.monitor, self.prefix = progress, monitor, ""
 
-    def within(self, name: str) -> "Stages":
+    def within(self, name: str) -> Self:
         """For a part of the job whose steps have the same names as another's."""
-        return self
+        inner = copy.copy(self)
+        inner.prefix = f"{self.prefix}{name}."
+        return inner
 
     def once(self, name: str, compute: Callable[[], Tensors]) -> Tensors:
         return compute()
 
     def hooks(self, name: str, title: str) -> Hooks:
         """For the training loop that is saved as `name`, and shown as `title`."""
-        return Hooks(title if self.progress else None)
+        title = self.prefix.replace(".", ": ") + title
+        return Hooks(title if self.progress else None, self.monitor and self.monitor(self.prefix))
 
     def label(self, problem: Problem, signals: Rows) -> Examples:
         """The teacher's codes for the signals, or for as many as fit in LABEL_ENTRIES."""
-        limit = max(1024, LABEL_ENTRIES // problem.width)
-        if len(signals) > limit:
+        if len(signals) > (limit := label_limit(problem)):
             signals = signals[draw_indices(len(signals), limit, 0, 0)]
         return certified_examples(
             signals, *teacher_codes(problem, signals, self.progress), DEFAULT_TOL
         )
+
+
+def label_limit(problem: Problem) -> int:
+    return max(1024, LABEL_ENTRIES // problem.width)
 
 
 def teacher_codes(
