@@ -22,7 +22,7 @@ def main(folder):
     gallery = np.arange(len(labels)) % 2 == 0  # the other half are queries
 
     first = gallery & np.isin(labels, people)
-    recognizer = lista.SRC("learned", false_reject_rate=0.05).fit(images[first], labels[first])
+    recognizer = lista.SRC("learned").fit(images[first], labels[first])
     recognizer.enroll(images[gallery & (labels == newcomer)], newcomer)
 
     outcomes = {}
