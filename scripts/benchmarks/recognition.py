@@ -1,4 +1,4 @@
-"""SRC on clean images: the paper's feature table, baselines, speed and rejection."""
+"""SRC on clean images: the paper's feature table, baselines, speed and enrolling."""
 
 import copy
 import itertools
@@ -67,31 +67,34 @@ def _coders(data: Halves, setting: Setting, **options: Any) -> list[float]:
 
 
 def features(setting: Setting) -> Iterator[Table]:
-    exact, compared = defaultdict(list), defaultdict(list)
-    for seed in SEEDS:
+    """The paper's table: on plain pixels as there, and with contrast left to cross-validation."""
+    for name, contrast in ("src-features", False), ("src-contrast", None):
+        found = defaultdict(list)
+        for seed in SEEDS:
+            data = face_halves(setting, seed)
+            for kind, size in ((name, size) for name in PAPER for size in PAPER[name]):
+                options = _on_features(kind, size, seed) | {"contrast": contrast}
+                found[kind, size].append(fit(data, setting, "exact", **options).score(*data[2:]))
+        rows = [
+            [kind, *(f"{percent(np.mean(found[kind, n]))} ({cells[n]:.2f})" for n in cells)]
+            + [""] * (4 - len(cells))
+            for kind, cells in PAPER.items()
+        ]
+        yield Table(name, ["Exact SRC (paper)", "30", "56", "120", "504"], rows)
+
+
+def _on_features(kind: str, size: int, seed: int) -> dict[str, Any]:
+    options = {"features": kind, "n_components": size, "image_shape": FACE_SIZE, "contrast": False}
+    return options | UNCALIBRATED | {"random_state": seed}
+
+
+def coders(setting: Setting) -> Iterator[Table]:
+    found = defaultdict(list)
+    for seed, (kind, size) in itertools.product(SEEDS, LEARNED):
         data = face_halves(setting, seed)
-        for kind, size in ((name, size) for name in PAPER for size in PAPER[name]):
-            options = {
-                "features": kind,
-                "n_components": size,
-                "image_shape": FACE_SIZE,
-                "contrast": False,
-                "random_state": seed,
-                **UNCALIBRATED,
-            }
-            if (kind, size) in LEARNED:
-                scores = _coders(data, setting, **options)
-                compared[kind, size].append(scores + _baselines(projected(data, kind, size, seed)))
-            else:
-                scores = [fit(data, setting, "exact", **options).score(*data[2:])]
-            exact[kind, size].append(scores[0])
-    rows = [
-        [kind, *(f"{percent(np.mean(exact[kind, n]))} ({cells[n]:.2f})" for n in cells)]
-        + [""] * (4 - len(cells))
-        for kind, cells in PAPER.items()
-    ]
-    yield Table("src-features", ["Exact SRC (paper)", "30", "56", "120", "504"], rows)
-    rows = [[f"{k}, {n}", *map(percent, np.mean(compared[k, n], 0))] for k, n in LEARNED]
+        scores = _coders(data, setting, **_on_features(kind, size, seed))
+        found[kind, size].append(scores + _baselines(projected(data, kind, size, seed)))
+    rows = [[f"{k}, {n}", *map(percent, np.mean(found[k, n], 0))] for k, n in LEARNED]
     yield Table("src-coders", ["Features", *COLUMNS], rows)
 
 
@@ -129,24 +132,6 @@ def speed(setting: Setting) -> Iterator[Table]:
         )
     header = "Coder", "Accuracy", "A query in a batch", "Over SPAMS", "A single query", "`fit`"
     yield Table("src-speed", header, rows)
-
-
-def contrast(setting: Setting) -> Iterator[Table]:
-    """The paper's cells again, with contrast normalisation left to cross-validation."""
-    found = defaultdict(list)
-    for seed in SEEDS[:2]:
-        data = face_halves(setting, seed)
-        for kind, size in ((name, size) for name in PAPER for size in PAPER[name]):
-            options = {"features": kind, "n_components": size, "image_shape": FACE_SIZE}
-            model = fit(data, setting, "exact", **options, **UNCALIBRATED, random_state=seed)
-            found[kind, size].append((model.score(*data[2:]), model.contrast_))
-    cells = {key: np.mean(values, 0) for key, values in found.items()}
-    rows = [
-        [kind, *(percent(cells[kind, n][0]) + "*" * bool(cells[kind, n][1]) for n in sizes)]
-        + [""] * (4 - len(sizes))
-        for kind, sizes in PAPER.items()
-    ]
-    yield Table("src-contrast", ["Exact SRC by default", "30", "56", "120", "504"], rows)
 
 
 def updates(setting: Setting) -> Iterator[Table]:

@@ -30,32 +30,28 @@ def _enrolled(
 
 def rejection(setting: Setting) -> Iterator[Table]:
     found = defaultdict(list)
-    for seed, contrast in itertools.product(SEEDS, (None, False)):
-        data = face_halves(setting, seed)
+    for seed in SEEDS:
+        data, options = face_halves(setting, seed), {"image_shape": FACE_SIZE, "random_state": seed}
         half, known = _enrolled(data, 19, None, seed)
-        options = {"image_shape": FACE_SIZE, "random_state": seed, "contrast": contrast}
-        models = [
-            fit(part, setting, "learned", **options)
-            for part in (half, data)[: 1 + (contrast is None)]
-        ]
         upside_down = data.test[known].reshape(-1, *FACE_SIZE)[:, ::-1]
-        for coder in "learned", "exact":
-            accepted = models[0].recognize(data.test).accepted
+        learned = [fit(part, setting, "learned", **options) for part in (half, data)]
+        for name, (model, whole) in {
+            "`learned`": learned,
+            "`exact`": [model.with_exact_coder() for model in learned],
+            "`exact`, `contrast=False`": [
+                fit(part, setting, "exact", contrast=False, **options) for part in (half, data)
+            ],
+        }.items():
+            accepted = model.recognize(data.test).accepted
             rates = 1 - accepted[known].mean(), accepted[~known].mean()
-            flipped = models[0].recognize(upside_down).accepted.mean()
-            accuracy = models[1].score(*data[2:]) if models[1:] else np.nan
-            found[f"`{coder}`" + ", `contrast=False`" * (contrast is False)].append(
-                (accuracy, *rates, flipped)
-            )
-            models = [model.with_exact_coder() for model in models]
+            flipped = model.recognize(upside_down).accepted.mean()
+            found[name].append((whole.score(*data[2:]), *rates, flipped))
     rows = [[name, *map(_spread, np.transpose(values))] for name, values in found.items()]
     header = "Coder", "Accuracy, all enrolled", "Enrolled rejected", "Strangers accepted"
     yield Table("rejection", [*header, "Upside down, accepted"], rows)
 
 
 def _spread(shares: np.ndarray) -> str:
-    if np.isnan(shares).any():
-        return ""
     return f"{percent(shares.mean())} ({percent(shares.min(), 1)} to {percent(shares.max(), 1)})"
 
 

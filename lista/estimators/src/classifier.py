@@ -4,6 +4,7 @@ import copy
 import functools
 import logging
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
@@ -157,7 +158,7 @@ class SRC(ClassifierMixin, BaseEstimator):
         rows, shape = _flatten(X, {})
         fitted = copy.copy(self)  # so that a fit that fails leaves this one as it was
         rows, labels = validate_data(fitted, rows, on_host(y), copy=True)
-        check_classification_targets(labels)
+        _check_labels(labels)
         if self.image_shape is not None:
             given = [checks.count(side, "each side of image_shape") for side in self.image_shape]
             if len(given) != 2 or math.prod(given) != rows.shape[1] or shape not in (None, given):
@@ -369,7 +370,7 @@ class SRC(ClassifierMixin, BaseEstimator):
         labels = np.full(len(rows), labels) if labels.ndim == 0 else labels
         if labels.shape != (len(rows),):
             raise InputError(f"y has the shape {labels.shape}, but there are {len(rows)} samples")
-        check_classification_targets(labels)
+        _check_labels(labels)
         if isinstance(labels[0], str) != isinstance(self.classes_[0], str):
             raise InputError(
                 f"the label {labels[0]} is not of the same kind as {self.classes_[0]!r}"
@@ -485,6 +486,12 @@ def _restore(description: dict[str, Any], tensors: storage.Tensors, device: str)
     classifier.__dict__.update(model_file.fitted_attributes(description, tensors))
     classifier._move(classifier._device_for(classifier.samples_))
     return classifier
+
+
+def _check_labels(labels: np.ndarray) -> None:
+    with warnings.catch_warnings():  # one sample a class is no sign of a regression problem here
+        warnings.filterwarnings("ignore", "The number of unique classes")
+        check_classification_targets(labels)
 
 
 def _zero_row(row: Any) -> InputError:
