@@ -1,5 +1,6 @@
 """Run a command under Hydra, and turn each expected failure into one line."""
 
+import argparse
 import importlib
 import io
 import logging
@@ -50,7 +51,7 @@ def launch(command: str, words: list[str]) -> None:
     try:
         words = overrides.prepare(words, SCHEMAS[command], command == "train")
         sys.argv = [f"lista {command}", *_place_run(words)]
-        with catch_signals(), warnings.catch_warnings():
+        with catch_signals(), warnings.catch_warnings(), _lazy_help_allowed():
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
             hydra.main(str(overrides.CONFIGS), command, version_base="1.3")(task)()
         if failures:
@@ -68,6 +69,17 @@ def launch(command: str, words: list[str]) -> None:
         sys.exit(f"error: {'; '.join(lines).replace('full_key:', 'the option is')}")
     except (InputError, OSError, MemoryError) as error:
         sys.exit("; ".join([f"error: {error}", *_notes(error)]))
+
+
+@contextmanager
+def _lazy_help_allowed() -> Iterator[None]:
+    """From Python 3.14 argparse checks that each help is text, and one of Hydra 1.3's is not."""
+    parser: Any = argparse.ArgumentParser
+    check, parser._check_help = getattr(parser, "_check_help", None), lambda *_: None
+    try:
+        yield
+    finally:
+        parser._check_help = check
 
 
 @contextmanager
