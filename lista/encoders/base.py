@@ -276,7 +276,8 @@ class Encoder(DefinedModule):
     def _weights(self, place: float | Tensor = 0.0) -> Tensors:
         """What `unroll` reads at this place in the range of alpha."""
         source = self
-        if isinstance(place, Tensor) or place:
+        # In training the slopes get a gradient even if it is zero, as they must on a card.
+        if isinstance(place, Tensor) or place or (self.training and len(self.slopes)):
             # A twin that `derive` can read, since other threads may be using this module.
             source = object.__new__(type(self))
             moved = {name: getattr(self, name) + place * by for name, by in self.slopes.items()}
