@@ -58,6 +58,12 @@ denoiser: # for +experiment=denoise
   sigma: 25/255 # the noise's deviation, or a range such as [15/255,50/255]
   colour: false
 
+recovery: # for +experiment=recovery, on dictionary.n_atoms Gaussian atoms or on dictionary.path
+  noise: 0.0 # its deviation over the signals': 0.01 is an SNR of 40 dB
+  active: 0.1 # the chance that an atom is in a code
+  n_features: 250 # of the Gaussian atoms
+  n_signals: 30000 # to train on
+
 hydra:
   run:
     dir: outputs/${now:%Y-%m-%d_%H-%M-%S_%f}

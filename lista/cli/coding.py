@@ -27,18 +27,18 @@ from lista.training.train import DEFAULT_ARCH, DEFAULT_DEPTH, Recipe, typical_al
 MAX_DEFAULT_ATOMS = 512
 
 
-def recipe(settings: Train) -> Recipe:
+def recipe(settings: Train, arch: str = DEFAULT_ARCH) -> Recipe:
     encoder, training = settings.encoder, settings.training
     depth = DEFAULT_DEPTH if encoder.depth is None else encoder.depth
     length = training.steps, training.batch_size, settings.seed
-    return Recipe(encoder.arch or DEFAULT_ARCH, depth, training.target, *length, encoder.options)
+    return Recipe(encoder.arch or arch, depth, training.target, *length, encoder.options)
 
 
 def default_atoms(n_features: int) -> int:
     return min(2 * n_features, MAX_DEFAULT_ATOMS)
 
 
-def own_dictionary(settings: Train, n_features: int) -> Tensor | None:
+def own_dictionary(settings: Train, n_features: int | None) -> Tensor | None:
     if settings.dictionary.path is None:
         return None
     path = existing(settings.dictionary.path, "dictionary.path")

@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 from lista._core.atomic import write_atomically
-from lista._core.errors import InputError
 from lista.cli import sources
 from lista.cli.run_folder import DENOISER, METRICS, STAGES
 from lista.cli.saved_stages import SavedStages
-from lista.cli.settings import Train, as_number
+from lista.cli.settings import Train, as_number, refuse_unused
 from lista.cli.teacher_cache import TeacherCache, fingerprint
 from lista.data.photographs import Photographs
 from lista.encoders.denoiser import DEPTH
@@ -64,17 +63,11 @@ def train(settings: Train, folder: Path | None, ranks: Ranks) -> None:
 
 
 def _refuse_unused(settings: Train) -> None:
-    data = settings.data
     given = {
         "alpha": settings.alpha is not None,
         "positive": settings.positive,
         "l2": settings.l2,
         "encoder": settings.encoder.arch or settings.encoder.options,
         "dictionary.path": settings.dictionary.path,
-        "data.center": data.center,
-        "data.norm": data.norm != "none",
-        "data.corruption": data.corruption,
-        "data.occlusion": data.occlusion,
     }
-    for name in filter(given.get, given):
-        raise InputError(f"{name}= does not apply to a denoiser: leave it out")
+    refuse_unused(settings, "a denoiser", given)

@@ -33,7 +33,13 @@ def _encoder_table(metrics: dict[str, Any]) -> list[str]:
     rows = "held-out" if metrics["held_out_rows"] else "training"
     title = "{n_atoms:,} atoms, alpha {alpha:.3g}, depth {depth}".format(**metrics)
     names = {"learned": f"learned {metrics['arch']}", "ista": "ISTA", "fista": "FISTA"}
-    lines = _table(metrics, names | {"teacher": "teacher (exact)"}, CODE_COLUMNS)
+    names["teacher"] = "teacher (exact)"
+    if "nmse_db_learned" in metrics:
+        columns = {"nmse_db": ("NMSE, dB", ".1f")} | CODE_COLUMNS
+        del columns["relative_code_error"]
+        note = "Errors are against the true codes. The last three solve the lasso at that alpha."
+        return [f"{title}, on {rows} rows", *_table(metrics, names, columns), note, ""]
+    lines = _table(metrics, names, CODE_COLUMNS)
     if not metrics.get("relative_code_error_learned", 0) < FAR:
         lines.append(
             "The learned codes are far from the teacher's: all zeros would have a relative error "

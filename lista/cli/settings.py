@@ -64,6 +64,14 @@ class DenoiserSettings:
 
 
 @dataclass
+class RecoverySettings:
+    noise: float = 0.0
+    active: float = 0.1
+    n_features: int = 250
+    n_signals: int = 30_000
+
+
+@dataclass
 class Train:
     seed: int
     device: str
@@ -78,6 +86,7 @@ class Train:
     training: Training
     classifier: Classifier
     denoiser: DenoiserSettings = field(default_factory=DenoiserSettings)  # older runs have none
+    recovery: RecoverySettings = field(default_factory=RecoverySettings)
 
 
 @dataclass(kw_only=True)
@@ -110,6 +119,19 @@ class Denoise(Apply):
 
 
 SCHEMAS = {"train": Train, "encode": Encode, "classify": Classify, "denoise": Denoise}
+
+
+def refuse_unused(settings: Train, job: str, given: dict[str, object]) -> None:
+    """For a job that neither preprocesses nor damages rows. `given` says which others are set."""
+    data = settings.data
+    given = given | {
+        "data.center": data.center,
+        "data.norm": data.norm != "none",
+        "data.corruption": data.corruption,
+        "data.occlusion": data.occlusion,
+    }
+    for name in filter(given.get, given):
+        raise InputError(f"{name}= does not apply to {job}: leave it out")
 
 
 def as_number(value: Any, name: str) -> float:

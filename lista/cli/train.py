@@ -16,12 +16,12 @@ from lista._core.chunks import chunks
 from lista._core.conversion import to_tensor
 from lista._core.errors import InputError
 from lista._core.sampling import draw_indices
-from lista.cli import coding, denoising, recognition, sources
+from lista.cli import coding, denoising, recognition, recovery, sources
 from lista.cli.recognition import Labelled, Strangers
 from lista.cli.report import report
 from lista.cli.run_folder import CLASSIFIER, ENCODER, METRICS, STAGES
 from lista.cli.saved_stages import SavedStages
-from lista.cli.settings import DenoiserSettings, Train
+from lista.cli.settings import DenoiserSettings, RecoverySettings, Train
 from lista.cli.teacher_cache import TeacherCache, fingerprint
 from lista.data.dataset import printable
 from lista.encoders import Encoder
@@ -29,9 +29,7 @@ from lista.estimators.src import pictures
 from lista.estimators.src.classifier import SRC
 from lista.training.dashboard import Dashboard
 from lista.training.distributed import Ranks, launched_ranks
-from lista.training.evaluation import evaluate
-
-EVALUATION_ROWS = 2048
+from lista.training.evaluation import EVALUATION_ROWS, described, evaluate
 
 
 def run(settings: Train, folder: Path | None) -> None:
@@ -41,15 +39,18 @@ def run(settings: Train, folder: Path | None) -> None:
         if not finished:
             _check(settings)
             ranks.device(settings.device, work=0)  # refuses a bad one before any data is read
-            work = denoising.train if settings.data.source == "photographs" else _work
-            work(settings, folder, ranks)
+            paths = {"photographs": denoising.train, "recovery": recovery.train}
+            paths.get(settings.data.source, _work)(settings, folder, ranks)
     if folder is not None:
         shutil.rmtree(folder / STAGES, ignore_errors=True)
         print(report(json.loads((folder / METRICS).read_text("utf-8")), folder))
 
 
 def _check(settings: Train) -> None:
-    coding.recipe(settings)
+    if settings.data.source != "recovery":
+        coding.recipe(settings)
+        if settings.recovery != RecoverySettings():
+            raise InputError("the options under recovery need +experiment=recovery")
     if settings.data.source != "photographs" and settings.denoiser != DenoiserSettings():
         raise InputError("the options under denoiser need +experiment=denoise")
     checks.number(settings.l2, "l2", zero=True)
@@ -153,8 +154,7 @@ def _review_encoder(
     dtype = torch.float64 if sample.dtype == np.float64 else torch.float32
     evaluation = evaluate(encoder, to_tensor(sample, dtype, device))
     dashboard.encoder(encoder, evaluation)
-    described = {"arch": encoder.arch, "depth": encoder.depth, "n_atoms": len(encoder.dictionary)}
-    return described | {"alpha": encoder.alpha} | evaluation.metrics
+    return described(encoder) | evaluation.metrics
 
 
 def _review_classifier(classifier: SRC, test: Labelled, dashboard: Dashboard) -> dict[str, float]:
