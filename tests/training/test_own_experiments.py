@@ -191,6 +191,26 @@ def test_log_dir_gets_the_commands_pages(tmp_path):
     assert {"encoder/atoms", "encoder/error_by_layer"} <= set(events.Tags()["images"])
 
 
+@pytest.mark.cuda
+def test_own_experiments_on_a_card_match_the_cpu(tmp_path, caplog):
+    found, first = [], train(arch="tied_admm", depth=1, steps=0)
+    for device in "cpu", "cuda":
+        pairs = [(codes @ ATOMS[:20], codes) for codes in SPARSE[:96, :20].split(32)]
+        encoder = lista.train_encoder(
+            [(x.to(device), codes.to(device)) for x, codes in pairs[:2]],
+            ATOMS[:20],
+            init=first,
+            steps=5,
+            validation=pairs[2],
+            loss=lambda x, codes, targets: (codes - targets).square().sum(1),
+            callback=lambda encoder, entry: encoder.gap(TEST[:4].to(device)).max() < 0,  # noqa: B023
+            log_dir=tmp_path / device,
+        )
+        found.append([entry["validation_loss"] for entry in encoder.history])
+        assert encoder.for_dictionary(ATOMS)(TEST[:4].to(device)).device.type == device
+    assert found[1] == pytest.approx(found[0], rel=1e-2) and not caplog.messages
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
