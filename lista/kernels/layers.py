@@ -20,6 +20,8 @@ BLUR = 0.4
 
 
 class Layers:
+    blurs = False  # also for the subclasses that never take gradients
+
     def __init__(self, positive: bool, blurs: bool = False) -> None:
         self.positive, self.blurs = positive, blurs
 
