@@ -1,5 +1,6 @@
 """The names and types of the commands' options. Their defaults are in `configs/`."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -121,10 +122,10 @@ class Denoise(Apply):
 SCHEMAS = {"train": Train, "encode": Encode, "classify": Classify, "denoise": Denoise}
 
 
-def refuse_unused(settings: Train, job: str, given: dict[str, object]) -> None:
+def refuse_unused(settings: Train, job: str, given: Mapping[str, object]) -> None:
     """For a job that neither preprocesses nor damages rows. `given` says which others are set."""
     data = settings.data
-    given = given | {
+    given = dict(given) | {
         "data.center": data.center,
         "data.norm": data.norm != "none",
         "data.corruption": data.corruption,
