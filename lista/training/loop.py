@@ -163,7 +163,7 @@ class _Stepper:
         self.device, self.replayed = next(self.model.parameters()).device, None
         self.held: Minibatch | None = None  # where a graph finds a stream's minibatch
         at_hand = isinstance(training, Stream) or training.is_on(self.device)
-        capturable = "capturable" in progress.optimizer.defaults
+        capturable = "capturable" in progress.optimizer.defaults and schedule.steps > 0
         if self.device.type == "cuda" and ranks.size == 1 and at_hand and capturable:
             # A graph finds each step's rates and rows in the next line of a plan.
             shape = PLANNED, len(self._line(1))
