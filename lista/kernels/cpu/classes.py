@@ -9,7 +9,7 @@ from lista.kernels.cpu import simd
 from lista.kernels.cpu.arrays import Array, dot, fill, pad, scratch
 from lista.kernels.cpu.jit import inlined, kernel, routine
 from lista.kernels.cpu.simd import LANES32, fma, load
-from lista.kernels.cpu.threads import run_chunks, share_of
+from lista.kernels.cpu.threads import run_among_torch, share_of
 
 PADDED_ENTRIES = 2**17  # of the signals in a chunk, which stay in cache while all atoms pass
 
@@ -83,5 +83,7 @@ def class_residuals(
     out = np.empty((len(x), 2, len(starts) - 1), np.float32)
     block = max(16, PADDED_ENTRIES // x.shape[1])
     chunk = min(block, share_of(len(x), 16 * len(atoms) + 256 * x.shape[1], block))
-    run_chunks(lambda i: _measure_rows(x[i], z[i], layouts["cpu"], starts, out[i]), len(x), chunk)
+    run_among_torch(
+        lambda i: _measure_rows(x[i], z[i], layouts["cpu"], starts, out[i]), len(x), chunk
+    )
     return torch.from_numpy(out).unbind(1)

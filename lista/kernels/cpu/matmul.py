@@ -17,7 +17,7 @@ from torch import Tensor
 from lista.kernels.cpu import simd
 from lista.kernels.cpu.arrays import Array, aligned_zeros, lanes, padded
 from lista.kernels.cpu.jit import kernel, routine
-from lista.kernels.cpu.threads import run_chunks, share_of
+from lista.kernels.cpu.threads import run_among_torch, share_of
 
 TILE_ROWS = 6
 TILE_VECTORS = 4 if simd.REGISTERS == 32 else 2
@@ -172,7 +172,7 @@ def _product(left: Tensor, panels: Array, columns: int) -> Tensor:
     rows = np.ascontiguousarray(left.numpy(force=True), panels.dtype)
     out = aligned_zeros((len(rows), padded(columns)), panels.dtype)
     chunk = share_of(len(rows), panels.size, 16 * TILE_ROWS)
-    run_chunks(lambda part: _multiply_rows(out[part], rows[part], panels), len(rows), chunk)
+    run_among_torch(lambda part: _multiply_rows(out[part], rows[part], panels), len(rows), chunk)
     return torch.from_numpy(out)[:, :columns]
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from lista.kernels.cpu import network, rough, simd
 from lista.kernels.cpu.arrays import Array, aligned_empty
 from lista.kernels.cpu.matmul import TILE_ROWS
-from lista.kernels.cpu.threads import run_among_torch, run_chunks, share_of
+from lista.kernels.cpu.threads import run_among_torch, share_of
 from lista.kernels.program import DESCEND, MIX, Program
 
 BLOCK_ROWS = 16 * TILE_ROWS
@@ -163,6 +163,5 @@ def run_program(
         blocks = aligned_empty((1, size, min(height, rows.stop - rows.start)), np.float32)
         network.run_network(*fixed, blocks, signals[rows], codes[rows])
 
-    run = run_chunks if program.frozen else run_among_torch  # torch has just derived the weights
-    run(work, len(x), share_of(len(x), work_of(program, roughly), height))
+    run_among_torch(work, len(x), share_of(len(x), work_of(program, roughly), height))
     return torch.from_numpy(codes)
