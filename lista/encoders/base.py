@@ -3,6 +3,7 @@
 import copy
 import inspect
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -317,10 +318,16 @@ class Encoder(DefinedModule):
 
     def codes_at(self, x: Tensor, depth: int, alpha: ArrayLike | None = None) -> Tensor:
         """The codes of rows if the network stopped after `depth` of its layers."""
+        return self._code(self._network_at(depth), x, alpha)
+
+    def _network_at(self, depth: int) -> Network:
         if checks.count(depth, "depth", 0) > self.depth:
             raise InputError(f"depth must be at most {self.depth}, not {depth}")
-        network = Network(self.unroll, depth, self.options, self.positive, self.network.scales)
-        return self._code(network, x, alpha)
+        return Network(self.unroll, depth, self.options, self.positive, self.network.scales)
+
+    def frozen_at(self, depth: int) -> Callable[[Tensor], Tensor]:
+        """`codes_at` for preprocessed rows, with today's weights laid out once and no gradients."""
+        return self._network_at(depth).frozen(self._weights())
 
     def decode(self, codes: ArrayLike, like: ArrayLike | None = None) -> Tensor:
         """Returns the signals that codes (..., n_atoms) stand for, in the space of the input.

@@ -1,11 +1,13 @@
 """Unrolled ADMM that learns only a few numbers a layer: SRC's default coder."""
 
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
 
 from lista._core.storage import Tensors
 from lista.encoders.admm import LADMM
+from lista.encoders.inference import Network
 from lista.kernels.layers import Layers, Term
 from lista.problem.problem import Problem
 
@@ -64,5 +66,19 @@ class TiedADMM(LADMM):
             )
         return codes
 
+    def frozen_at(self, depth: int) -> Callable[[Tensor], Tensor]:
+        if depth:
+            return super().frozen_at(depth)
+        # The first layer alone needs only the product of its two matrices.
+        weights = self._weights()
+        first = {"W": (weights["basis"] * weights["gains"][0]) @ weights["up"]}
+        first |= {"thresholds": weights["thresholds"][0], "units": weights["units"]}
+        return Network(_first_layer, 0, {}, self.positive, self.network.scales).frozen(first)
+
     def step_sizes(self) -> dict[str, float]:
         return dict.fromkeys(self.portable, 0.03)
+
+
+def _first_layer(layers: Layers, x: Tensor, weights: Tensors, depth: int) -> Tensor:
+    drive, units = layers.linear(x, weights["W"]), weights["units"]
+    return layers.shrink((1, drive), thresholds=weights["thresholds"], blend=(units,))[1]

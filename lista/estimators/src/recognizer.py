@@ -13,7 +13,6 @@ from lista._core import storage
 from lista._core.errors import ConvergenceWarning, InputError
 from lista._core.storage import Tensors
 from lista.encoders import Encoder
-from lista.encoders.inference import Network
 from lista.encoders.preprocessing import Preprocessing
 from lista.estimators.src.gallery import Gallery
 from lista.estimators.src.representation import in_cache
@@ -166,12 +165,9 @@ class Recognizer:
 
     def _network(self, depth: int) -> Callable[[Tensor], Tensor]:
         if depth not in self._networks:
-            if not isinstance(coder := self.coder, Encoder) or not 0 <= depth <= coder.depth:
-                raise InputError(f"the coder has no exit at depth {depth}")
-            network = Network(
-                coder.unroll, depth, coder.options, coder.positive, coder.network.scales
-            )
-            self._networks[depth] = network.frozen(coder.derive())
+            assert isinstance(self.coder, Encoder)
+            with torch.autocast(self.gallery.atoms.device.type, enabled=False):
+                self._networks[depth] = self.coder.frozen_at(depth)
         return self._networks[depth]
 
     def _measure(self, signals: Tensor, codes: Tensor, referred: bool) -> Evidence:

@@ -21,6 +21,7 @@ MAX_TEACHER_SHARE = 0.75  # beyond it the network saves no time
 # Relative. Codes further off owe their margins and SCI to accidents of the gallery, such as the
 # sizes of its classes, so that what holds for a fold need not hold for the whole.
 MAX_CODE_ERROR = 0.5
+NEAR_MISS, EARLY_NEAR_MISS = 1 / 2, 1 / 8  # sparser codes have wider margins than the teacher's
 EXIT_DEPTHS = (0, 1, 3)
 OVERHEAD, TEACHER_COST = 2, 100  # in layers: of a network besides its depth, and of a hard query
 
@@ -32,12 +33,14 @@ class Trial(NamedTuple):
     rows: Tensor
 
 
-def _bar(found: list[Evidence], exact: list[Evidence], allowed: int) -> tuple[float, Tensor]:
+def _bar(
+    found: list[Evidence], exact: list[Evidence], allowed: int, near: float
+) -> tuple[float, Tensor]:
     """The margin that only `allowed` queries pass wrongly, or 1; and the queries' margins.
 
-    A held-out query counts against a coder if the teacher gives its class under half the margin, so
-    near misses count too. A new query is as likely as each of the n to have any rank: if k of them
-    count above some margin, the chance that it does is at most (k + 1) / (n + 1).
+    A held-out query counts against a coder if the teacher gives its class under `near` times the
+    margin, so near misses count too. A new query is as likely as each of the n to have any rank: if
+    k of them count above some margin, the chance that it does is at most (k + 1) / (n + 1).
     """
     pairs, margin = (
         list(zip(found, exact, strict=True)),
@@ -47,7 +50,7 @@ def _bar(found: list[Evidence], exact: list[Evidence], allowed: int) -> tuple[fl
     if not error < MAX_CODE_ERROR * sum(theirs.codes.square().sum() for theirs in exact):
         return 1.0, margin
     granted = torch.cat([margins(theirs, ours.residuals.argmin(1)) for ours, theirs in pairs])
-    wrong = margin[granted < margin / 2].sort(descending=True).values.tolist()
+    wrong = margin[granted < near * margin].sort(descending=True).values.tolist()
     bar = [*wrong, 0.0][min(max(allowed, 0), len(wrong))] * (HEADROOM if allowed < 0 else 1)
     return max(
         bar, float(margin.quantile(min(TRIED_SHARE, TRIED / len(margin)))) / HEADROOM
@@ -59,13 +62,13 @@ def _stops(
 ) -> tuple[float, Referral]:
     """What a query costs, in layers, and where it may stop. `found` codes up to a depth."""
     allowed = int(RISK * (sum(len(part.codes) for part in exact) + 1)) - 1
-    bar, margin = _bar(found(None), exact, allowed)
+    bar, margin = _bar(found(None), exact, allowed, NEAR_MISS)
     if (doubtful := margin <= bar).double().mean() > MAX_TEACHER_SHARE:
         return math.inf, Referral.everything()
     cost, exits, left = 0.0, [], torch.ones_like(doubtful)
     # No wrong query may pass an exit, and yet each adds 1 / (n + 1) to the risk: n must be large.
     for depth in (depth for depth in EXIT_DEPTHS if depth < full and allowed >= 0):
-        early, margin = _bar(found(depth), exact, 0 if allowed else -1)
+        early, margin = _bar(found(depth), exact, -1, EARLY_NEAR_MISS)
         if (left & (margin > early)).sum() * (full + OVERHEAD) > left.sum() * (depth + OVERHEAD):
             exits.append(Exit(depth, early))
             cost += float(left.double().mean()) * (depth + OVERHEAD)
