@@ -112,6 +112,13 @@ def test_the_noise_level_is_estimated(sigma, photographs):
     assert lista.Denoiser((0.01, 0.3)).noise_level(image) == pytest.approx(sigma, rel=0.1)
 
 
+def test_a_drawing_without_noise_is_left_alone(trained):
+    drawing = np.ones((99, 99), np.float32)
+    drawing[::9], drawing[:, ::13] = 0, 0.2
+    assert (trained(drawing).numpy() == drawing).all()
+    assert trained.noise_level(noisy(drawing).clip(0, 1)) > SIGMA / 2
+
+
 def test_a_model_for_one_level_takes_only_a_close_estimate_for_it(trained):
     flat = np.full((99, 99), 0.5)
     assert trained.noise_level(noisy(flat, 1.05 * SIGMA)) == pytest.approx(SIGMA)
