@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,6 +13,7 @@ from lista._core.errors import InputError
 from lista._core.memory import require_room
 
 Pair = int | Sequence[int]
+LARGE = 2**22  # bytes from which NumPy asks for huge pages, which fill several times faster
 
 
 def _starts(shape: Sequence[int], size: Pair, stride: Pair) -> tuple[list[int], list[list[int]]]:
@@ -32,7 +34,12 @@ def _pick(windows: Tensor, axis: int, starts: list[int]) -> Tensor:
     """A copy of the windows at `_starts`, which are evenly spaced but for the last."""
     windows, step = windows.movedim(axis, 0), starts[1] if len(starts) > 1 else 1
     parts = windows[: starts[-1] : step], windows[starts[-1] :]
-    return torch.cat([part.movedim(0, axis) for part in parts], axis)
+    pieces, out = [part.movedim(0, axis) for part in parts], None
+    size = sum(part.numel() for part in parts) * windows.itemsize
+    if windows.is_cpu and not windows.requires_grad and size > LARGE:
+        out = torch.from_numpy(np.empty(size, np.uint8)).view(windows.dtype)
+        out = out.view(*pieces[0].shape[:axis], -1, *pieces[0].shape[axis + 1 :])
+    return torch.cat(pieces, axis, out=out)
 
 
 @ignores_default_device

@@ -38,6 +38,13 @@ def test_a_stride_still_covers_every_pixel(shape, tops, lefts, device):
     torch.testing.assert_close(torch.autograd.grad(rebuilt.sum(), image)[0], torch.ones_like(image))
 
 
+def test_a_large_image_gives_the_same_patches():
+    image = np.random.default_rng(0).random((400, 400))
+    assert np.array_equal(
+        lista.to_patches(image, 4), extract_patches_2d(image, (4, 4)).reshape(-1, 16)
+    )
+
+
 def test_masks_and_bytes_keep_their_type_and_do_not_overflow():
     assert lista.to_patches(np.eye(3, dtype=bool), 2).dtype is torch.bool
     patches = lista.to_patches(np.full((9, 9), 255, np.uint8), 4)
