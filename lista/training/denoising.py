@@ -28,7 +28,8 @@ from lista.training.stages import Stages
 if TYPE_CHECKING:
     from lista.training.dashboard import Dashboard
 
-BATCH_SIZE, EPOCHS, MIN_STEPS, MAX_STEPS = 16, 14, 1000, 16_000
+BATCH_SIZE, EPOCHS, MIN_STEPS = 16, 14, 1000
+MAX_STEPS = {1: 16_000, 3: 4000}  # by channels: a step in colour costs four times as much
 STEP_SIZE = 0.006
 FLOOR = 0.1  # of the noise's variance: a crop with a lower error counts little more
 FAINT_SHARE = 0.06  # without such crops, a model spoils images that are nearly clean
@@ -115,9 +116,9 @@ class DenoiserPlan:
         self.seed = checks.count(seed, "seed", 0)
 
     def schedule(self, pieces: Pieces) -> Schedule:
-        """More pixels repay more steps, up to a limit. A step in colour costs twice as much."""
+        """More pixels repay more steps, up to a limit."""
         steps = EPOCHS * pieces.n_pixels // (BATCH_SIZE * CROP**2)
-        steps = min(max(steps, MIN_STEPS), MAX_STEPS) // (1 if pieces.channels == 1 else 2)
+        steps = min(max(steps, MIN_STEPS), MAX_STEPS[pieces.channels])
         return Schedule(steps if self.steps is None else self.steps, self.batch_size, self.seed)
 
     def train(

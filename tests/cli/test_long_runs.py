@@ -24,6 +24,13 @@ WORDS = (
     ),
     *("training.steps=150", "encoder.depth=2", "device=cpu", "cache=null"),
 )
+LAUNCHER = [
+    "-m",
+    "torch.distributed.run",
+    "--nproc-per-node=2",
+    "--standalone",
+    "--local-addr=127.0.0.1",
+]
 # The command, saving far more often, so that a short run has checkpoints to be killed between.
 EAGER = """
 import sys, lista.cli, lista.cli.saved_stages as stages
@@ -82,16 +89,23 @@ def test_sigterm_saves_first_and_changed_data_is_refused(unbroken, monkeypatch):
     assert_same_weights(folder, unbroken)
 
 
+@pytest.mark.slow
+def test_a_denoiser_resumes_and_spreads_over_ranks(here):
+    words = "+experiment=denoise", "encoder.depth=2", "training.steps=150", "device=cpu"
+    script = ROOT / "scripts" / "train.py"
+    python(script, *words, "hydra.run.dir=one", cwd=here)
+    killed = here / "killed", "stages/denoiser.*", signal.SIGKILL, 0.02
+    assert stop_when(*killed, *words, "hydra.run.dir=killed")[1] == -signal.SIGKILL
+    python(script, "resume=killed", cwd=here)
+    np.testing.assert_equal(*(load_file(f"{n}/denoiser.safetensors") for n in ("one", "killed")))
+    python(*LAUNCHER, script, *words, "hydra.run.dir=two", cwd=here)
+    one, two = (json.loads((here / n / "metrics.json").read_text()) for n in ("one", "two"))
+    assert two["psnr_denoised"] == pytest.approx(one["psnr_denoised"], abs=0.2)
+
+
 def test_two_ranks_reach_one_ranks_quality(unbroken):
-    launcher = (
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-    )
     said = python(
-        *launcher, ROOT / "scripts" / "train.py", *WORDS, "hydra.run.dir=two", cwd=unbroken.parent
+        *LAUNCHER, ROOT / "scripts" / "train.py", *WORDS, "hydra.run.dir=two", cwd=unbroken.parent
     )
     one, two = (
         json.loads((unbroken.with_name(n) / "metrics.json").read_text())
