@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from sklearn.datasets import load_sample_images
 
 import lista
 from lista.cli import main
@@ -78,3 +79,17 @@ def test_the_face_recognizer(tmp_path):
     script = example("face_recognizer")
     outcomes = script["main"](script["write_digits"](tmp_path))
     assert min(outcomes["enrolled"][0], outcomes["newcomer"][0], outcomes["stranger"][1]) > 0.7
+
+
+@pytest.mark.slow  # it downloads a network
+def test_embeddings_beat_pixels_on_crops_that_are_not_aligned(tmp_path):
+    generator, (china, flower) = np.random.default_rng(0), load_sample_images().images
+    scenes = china[60:320, 40:300], china[230:, 380:], flower[100:360, 180:440], flower[:260, :200]
+    for name, scene in enumerate(scenes):
+        (tmp_path / str(name)).mkdir()
+        for number in range(12):
+            top, left = generator.integers(np.subtract(scene.shape[:2], 100))
+            crop = np.roll(scene[top : top + 100, left : left + 100], number // 2, 2)  # any hue
+            Image.fromarray(crop).save(tmp_path / str(name) / f"{number:02}.png")
+    accuracies = example("embeddings")["main"](tmp_path)
+    assert accuracies["embeddings"] > max(0.8, accuracies["pixels"])

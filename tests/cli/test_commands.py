@@ -114,6 +114,17 @@ def test_from_a_folder_of_faces_to_names(here, capsys):
     assert (rows["blank.png"]["label"], rows["blank.png"]["decision"]) == ("", "reject")
 
 
+def test_a_run_gives_both_error_rates_and_its_model_rejects_noise(here, capsys):
+    write_faces(here / "people")
+    metrics, said = train("data=files", "data.path=people"), capsys.readouterr().out
+    assert f"Enrolled queries rejected:  {metrics['rejected_share']:.1%}" in said
+    assert "Strangers accepted:         0.0%" in said
+    np.save("noise.npy", np.random.default_rng(0).random((20, 16, 12)))
+    for words, verdict in ([], "reject"), (["threshold=0"], "accept"):
+        main(["classify", "model=run", "input=noise.npy", *words])
+        assert capsys.readouterr().out.count(verdict) == 20
+
+
 def test_a_matlab_gallery_names_a_photograph(capsys):
     images, labels = faces(shape=(12, 12))
     scipy.io.savemat("faces.mat", {"fea": images.swapaxes(1, 2).reshape(72, -1), "gnd": labels + 1})
