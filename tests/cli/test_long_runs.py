@@ -24,13 +24,8 @@ WORDS = (
     ),
     *("training.steps=150", "encoder.depth=2", "device=cpu", "cache=null"),
 )
-LAUNCHER = [
-    "-m",
-    "torch.distributed.run",
-    "--nproc-per-node=2",
-    "--standalone",
-    "--local-addr=127.0.0.1",
-]
+RANKS = "--nproc-per-node=2", "--standalone", "--local-addr=127.0.0.1"
+LAUNCHER = "-m", "torch.distributed.run", *RANKS
 # The command, saving far more often, so that a short run has checkpoints to be killed between.
 EAGER = """
 import sys, lista.cli, lista.cli.saved_stages as stages
