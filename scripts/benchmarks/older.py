@@ -12,14 +12,17 @@ from scripts.benchmarks.timing import in_process
 _PROGRAM = """
 checkout, file = sys.argv[1:]
 sys.path.insert(0, checkout)
-import time, torch, lista
+import logging, time, torch, lista
 assert lista.__file__.startswith(checkout), f"{checkout} has no package lista"
+notices = []
+logging.getLogger("lista").addFilter(notices.append)
 names, times = torch.load(file), []
 exec(names["warm_up"], {"lista": lista}, names)
 while not times or sum(times) < names["budget"]:
     start = time.perf_counter()
     result = eval(names["timed"], {"lista": lista}, names)
     times.append(time.perf_counter() - start)
+assert not [n for n in notices if "cannot run" in n.getMessage()], "its kernels cannot run"
 codes = eval(names["codes"], {"result": result}, names).detach()
 torch.save((min(times), codes), file)
 """
