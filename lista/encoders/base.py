@@ -93,8 +93,10 @@ class Encoder(DefinedModule):
         return [{}]
 
     @staticmethod
-    def recovery_candidates(problem: Problem, signals: Tensor) -> list[dict[str, Any]]:
-        """More of them, for where the aim is the true codes."""
+    def recovery_candidates(
+        problem: Problem, signals: Tensor, codes: Tensor
+    ) -> list[dict[str, Any]]:
+        """More of them, for where the aim is true codes like these."""
         return []
 
     @staticmethod

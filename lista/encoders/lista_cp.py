@@ -92,10 +92,13 @@ class LISTACP(CoupledEncoder):
         }
 
     @staticmethod
-    def recovery_candidates(problem: Problem, signals: Tensor) -> list[dict[str, Any]]:
-        # No code with more entries than half the rank is sure to be unique. Any true entry that
-        # is left out of the support keeps the shrinkage's bias to the last layer.
-        support = 0.5 / _redundancy(problem)
+    def recovery_candidates(
+        problem: Problem, signals: Tensor, codes: Tensor
+    ) -> list[dict[str, Any]]:
+        # A true entry outside the support keeps the shrinkage's bias to the last layer, and spare
+        # places fill with false ones. No code over half the rank is sure to be unique.
+        largest = float((codes != 0).double().mean(1).max())
+        support = min(1.25 * largest, 0.5 / _redundancy(problem))
         return [start | {"support": support} for start in cooling_candidates(problem, signals)]
 
     @staticmethod

@@ -43,6 +43,7 @@ class Schedule:
     batch_size: int
     seed: int
     lr_factor: float = 1.0  # on the model's `step_sizes`
+    floor: float = TINY  # a minibatch with a loss under this counts for less than the others
 
     def rate(self, step: int) -> float:
         """A short warm-up, then a straight line to zero."""
@@ -238,7 +239,8 @@ class _Stepper:
             losses = batch.judge(self.model, self.loss)[1]
         # The gradient of the logarithm, which keeps its size as the loss falls and when an outlier
         # comes, in a form that also suits a loss with negative values.
-        ((mean := losses.mean()) / (losses.detach().abs().mean() + TINY)).backward()
+        size = losses.detach().abs().mean() + self.schedule.floor
+        ((mean := losses.mean()) / size).backward()
         self.progress.losses += mean.detach()
         # A graph would freeze a number. Adam warns of `capturable` outside a capture.
         each = rates.float().unbind() if rates.is_cuda else rates.tolist()

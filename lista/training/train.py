@@ -23,7 +23,7 @@ from lista.encoders.alpha_range import AlphaRange
 from lista.problem.problem import Problem
 from lista.problem.zero_codes import require_some_codes
 from lista.training.examples import Examples, Loss, Stream, code_loss, objective_loss
-from lista.training.loop import Entry, Schedule, fit, mean_loss, training_context
+from lista.training.loop import TINY, Entry, Schedule, fit, mean_loss, training_context
 from lista.training.outliers import tamed, usual_limit
 from lista.training.own_loss import own_loss
 from lista.training.stages import Stages
@@ -33,6 +33,7 @@ DEFAULT_ARCH, DEFAULT_DEPTH, BATCH_SIZE = "admm", 7, 256
 MIN_STEPS, MAX_STEPS, MAX_EPOCHS = 200, 5000, 100
 RECOVERY_ARCH = "adaptive"
 ALPHA_SHARE = 0.05  # of a typical signal's norm
+RECOVERED = 3e-8  # of the true codes' energy: -75 dB
 TUNING_STEPS = 100  # for a few numbers
 WORK = 1.5e12  # multiply-adds over all rows and steps: under a minute on two cores
 DEFAULT_ARCH_SHARE = 0.5  # of the others' steps, since its rates are tuned more closely
@@ -68,6 +69,8 @@ class _Start:
             draw_indices(len(sample.rows), 512, seed, 0), problem.device
         )
         self.problem, self.changes = problem, changes
+        are_codes = self.targets is not None and self.targets.shape[1:] == (problem.atoms.n_atoms,)
+        self.true_codes = self.targets if changes.true_codes and are_codes else None
         self.signals, self.limit = tamed(signals.double()), usual_limit(signals)
         self.atom_scale = float(problem.atoms.norms.median())
         scale = float(row_norms(self.signals).mean()) or problem.penalty.alpha / self.atom_scale
@@ -77,6 +80,13 @@ class _Start:
     def _target_limit(self) -> float:
         assert self.targets is not None
         return usual_limit(self.targets)
+
+    def floor(self, encoder: Encoder, loss: Loss) -> float:
+        """For `Schedule`. Support selection fails on a few hard rows, so they must lead."""
+        codes = self.true_codes
+        if codes is None or self.changes.loss is not None or not encoder.options.get("support"):
+            return TINY
+        return RECOVERED * float(loss(self.signals, 0 * codes, codes).mean()) + TINY
 
     def loss_for(self, encoder: Encoder) -> Loss:
         if self.changes.loss is not None:
@@ -131,15 +141,15 @@ class Recipe:
         return recipe
 
     def candidates(
-        self, problem: Problem, signals: Tensor, true_codes: bool = False
+        self, problem: Problem, signals: Tensor, true_codes: Tensor | None = None
     ) -> list[dict[str, Any]]:
         """The architecture's, less any option that a subclass has dropped."""
         known, found = (
             self.architecture.default_options(),
             self.architecture.candidates(problem, signals),
         )
-        if true_codes and "rho" not in self.options:
-            found = self.architecture.recovery_candidates(problem, signals) + found
+        if true_codes is not None and "rho" not in self.options:
+            found = self.architecture.recovery_candidates(problem, signals, true_codes) + found
         return [{name: value for name, value in one.items() if name in known} for one in found]
 
     def build(
@@ -187,12 +197,13 @@ class Recipe:
             self.require_room(encoder, training.n_rows)
             if (steps := self.steps) is None:
                 steps = self._default_steps(encoder, training) * (1 + encoder.alpha_range.varies)
-            schedule = Schedule(steps, self.batch_size, self.seed, changes.lr_factor)
             hooks = stages.hooks("encoder", "training")
             if changes.callback is not None:
                 callback = functools.partial(changes.callback, encoder)
                 hooks = dataclasses.replace(hooks, callback=callback)
             loss, sample = start.loss_for(encoder), validation._replace(rows=validation.rows[:64])
+            floor = start.floor(encoder, loss)
+            schedule = Schedule(steps, self.batch_size, self.seed, changes.lr_factor, floor)
             if changes.loss is not None and mean_loss(encoder, sample, loss) == math.inf:
                 raise InputError("loss is not finite before any training")
             fit(encoder, training, validation, loss, schedule, hooks)
@@ -209,7 +220,7 @@ class Recipe:
             return hooks.ranks.agree(mean_loss(encoder, sample, start.loss_for(encoder)))
 
         def best(recipe: Recipe) -> Encoder:
-            found = hooks.ranks.agree(recipe.candidates(problem, start.signals, changes.true_codes))
+            found = hooks.ranks.agree(recipe.candidates(problem, start.signals, start.true_codes))
             return min(
                 (recipe.build(problem, c, start.scale, changes.alphas) for c in found), key=error
             )

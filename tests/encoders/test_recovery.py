@@ -5,6 +5,9 @@ import contextlib
 import pytest
 import torch
 
+import lista
+from lista.cli.recovery import gaussian_atoms, planted
+from lista.cli.settings import RecoverySettings
 from lista.encoders import ALISTA
 from lista.encoders.inference import rough_gradients
 from lista.kernels.layers import Layers
@@ -35,3 +38,12 @@ def test_the_kernel_feels_the_same_jumps(positive):
         found.append(torch.cat(torch.autograd.grad(loss, list(encoder.parameters()))))
     fused, plain, exact = found
     assert (fused - plain).norm() < 0.02 * plain.norm() < 0.1 * (exact - plain).norm()
+
+
+@pytest.mark.parametrize("arch", ["alista", "lista_cp"])
+def test_the_support_follows_the_true_codes_and_recovers_them(arch):
+    atoms = gaussian_atoms(160, 80, 0)
+    (x, codes), train = planted(atoms, RecoverySettings(active=0.04, n_signals=600), 0)
+    encoder = lista.train_encoder(train, atoms, arch=arch, depth=11, steps=10)
+    assert 0.08 < encoder.options["support"] < 0.16
+    assert (encoder(x) - codes).norm() < 0.01 * codes.norm()
