@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load_file
 
-from scripts.benchmarks.tables import Table, duration, percent, ratio
+from scripts.benchmarks.tables import Table, duration, megabytes, percent, ratio
 from scripts.benchmarks.timing import COMMAND, Process, in_process, start
 from scripts.benchmarks.workloads import Setting, patch_workload
 
@@ -38,10 +38,6 @@ def _workplace() -> Iterator[Path]:
 
 def _train(folder: Path, name: str, *words: str) -> Process:
     return in_process(COMMAND, "train", *words, "cache=null", f"hydra.run.dir={name}", cwd=folder)
-
-
-def _megabytes(size: float) -> str:
-    return f"{size / 1e6:,.0f} MB"
 
 
 def start_up(setting: Setting) -> Iterator[Table]:
@@ -88,7 +84,7 @@ def all_of_mnist(setting: Setting) -> Iterator[Table]:
     speed = duration(1 / metrics["queries_per_second_learned"])
     costs = percent(metrics["rejected_share"], 1), speed, f"{run.seconds:.0f} s"
     header = "Samples", "Accuracy", "Rejected, %", "A query", "The whole run", "Peak memory"
-    yield Table("all-of-mnist", header, [[*row, *costs, _megabytes(run.peak_bytes)]])
+    yield Table("all-of-mnist", header, [[*row, *costs, megabytes(run.peak_bytes)]])
 
 
 def scaling(setting: Setting) -> Iterator[Table]:
@@ -107,7 +103,7 @@ def scaling(setting: Setting) -> Iterator[Table]:
             ):
                 found[-1].append(in_process(COMMAND, *words, cwd=folder))
         rows = [
-            [f"`{name}`", *(f"{duration(p.seconds)}, {_megabytes(p.peak_bytes)}" for p in pair)]
+            [f"`{name}`", *(f"{duration(p.seconds)}, {megabytes(p.peak_bytes)}" for p in pair)]
             + [ratio(pair[1].seconds / pair[0].seconds)]
             for name, *pair in zip(("train", "encode", "classify"), *found, strict=True)
         ]
@@ -122,7 +118,7 @@ def scaling(setting: Setting) -> Iterator[Table]:
         np.save(folder / "x.npy", np.resize(work.x, (MAPPED_ROWS, 100)))
         np.save(folder / "atoms.npy", work.atoms)
         solved = in_process(MAPPED_SOLVE, cwd=folder)
-        sizes = (_megabytes(max(0, int(size))) for size in solved.output.split()[-3:])
+        sizes = (megabytes(max(0, int(size))) for size in solved.output.split()[-3:])
         row = f"{MAPPED_ROWS:,}", duration(solved.seconds), *sizes
         yield Table("memory", ["Rows", "Time", "Input", "Output", "Working memory"], [row])
 

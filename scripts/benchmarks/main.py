@@ -29,6 +29,7 @@ class Benchmark:
     profile   full, or quick for the main speed ratios in under ten minutes
     only      a list of sections, as in [teacher,encoders], in place of the profile's
     berkeley  the BSDS500 image folder, with train/ and val/
+    bsd68     the folder of the 68 grey test images for denoising
     yale      the CroppedYale folder
     mnist     torchvision's root for MNIST
     jasper    the Jasper Ridge folder
@@ -40,6 +41,7 @@ class Benchmark:
     profile: str = "full"
     only: list[str] | None = None
     berkeley: str | None = None
+    bsd68: str | None = None
     yale: str | None = None
     mnist: str | None = None
     jasper: str | None = None
@@ -63,7 +65,8 @@ def run(settings: Benchmark) -> None:
     profile = PROFILES[checks.choice(settings.profile, "profile", PROFILES)]
     names = [checks.choice(name, "only", SECTIONS) for name in settings.only or profile]
     paths = {
-        name: getattr(settings, name) for name in ("berkeley", "yale", "mnist", "jasper", "older")
+        name: getattr(settings, name)
+        for name in ("berkeley", "bsd68", "yale", "mnist", "jasper", "older")
     }
     paths = {name: path and existing(path, name).resolve() for name, path in paths.items()}
     device, page = resolve_device(settings.device), _page(settings)

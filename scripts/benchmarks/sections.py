@@ -11,7 +11,15 @@ from typing import Any
 
 import torch
 
-from scripts.benchmarks import commands, networks, recognition, rejection, teacher
+from scripts.benchmarks import (
+    commands,
+    convolution,
+    denoising,
+    networks,
+    recognition,
+    rejection,
+    teacher,
+)
 from scripts.benchmarks.device_estimates import device_estimates
 from scripts.benchmarks.device_runs import device_runs
 from scripts.benchmarks.device_teacher import device_teacher
@@ -77,6 +85,12 @@ SECTIONS: dict[str, Callable[[Setting], Iterator[Any]]] = {
     "src_mnist": recognition.digits,
     "all_of_mnist": commands.all_of_mnist,
     "robust": robust,
+    "convolution": convolution.convolution,
+    "patch_helpers": convolution.patch_helpers,
+    "denoising": denoising.one_level,
+    "denoising_range": denoising.range_of_levels,
+    "denoising_speed": denoising.speed,
+    "denoising_commands": denoising.commands,
     "interfaces": interfaces,
     "reading": reading,
     "start_up": commands.start_up,

@@ -33,6 +33,10 @@ def duration(seconds: float) -> str:
     return f"{figure(seconds / size)} {unit}"
 
 
+def megabytes(size: float) -> str:
+    return f"{size / 1e6:,.0f} MB"
+
+
 def ratio(value: float) -> str:
     return f"{value:.1f}×" if value < 10 else f"{value:,.0f}×"
 

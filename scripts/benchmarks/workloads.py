@@ -32,6 +32,7 @@ class Setting(NamedTuple):
     device: torch.device
     quick: bool = False  # leave out the slowest peers and cases
     jasper: Path | None = None
+    bsd68: Path | None = None
     older: Path | None = None  # a checkout of the library
 
     def need(self, name: str) -> Path:
