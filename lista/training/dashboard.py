@@ -89,6 +89,7 @@ class Dashboard:
             for depth, error in zip(evaluation.depths, errors, strict=True):
                 self.writer.add_scalar(f"error_by_layer/{name}", error, depth)
         axes.set(xlabel="layer", ylabel="code error", title="Held-out code error by layer")
+        axes.locator_params(axis="x", integer=True)
         axes.legend()
         self.figure("encoder/error_by_layer", figure)
         atoms = encoder.dictionary.detach().cpu().float()
