@@ -71,5 +71,6 @@ def duality_gaps(
         POSITIVE=positive,
         BLOCK=BLOCK,
         num_warps=1,
+        enable_fp_fusion=True,
     )
     return results

@@ -81,5 +81,6 @@ def coordinate_descent(
         POSITIVE=positive,
         BLOCK=block,
         num_warps=min(16, max(1, block // 512)),  # one warp reduces without a barrier
+        enable_fp_fusion=True,
     )
     return codes, drive

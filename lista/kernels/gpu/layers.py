@@ -155,6 +155,7 @@ def launch(
         KINDS=sum(kind << 2 * place for place, kind in enumerate(form.kinds)),
         POSITIVE=form.positive,
         WIDTH=width,
+        enable_fp_fusion=True,
         **sizes,
     )
     return results
