@@ -95,6 +95,6 @@ def old_variables(path: Path) -> Iterator[tuple[str, Any]]:
     for name, shape, kind in scipy.io.whosmat(path):
         if math.prod(shape) > MAX_ENTRIES and kind != "sparse":
             raise InputError(f"{name} has over {MAX_ENTRIES:,} entries; save it with -v7.3")
-    for name, value in scipy.io.loadmat(path).items():
+    for name, value in scipy.io.loadmat(path, spmatrix=False).items():
         if not name.startswith("__"):
             yield from _unpacked(name, value)

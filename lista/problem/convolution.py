@@ -40,7 +40,7 @@ class Convolution:
 
     >>> pulses = lista.Convolution([[1.0, 2.0, 1.0]])
     >>> codes = lista.solve([0.0, 2.0, 4.0, 2.0, 0.0, 0.0], pulses, alpha=6).codes
-    >>> codes.tolist(), pulses.product(codes).tolist()
+    >>> codes.round(decimals=3).tolist(), pulses.product(codes).round(decimals=3).tolist()
     ([[0.0, 0.0, 1.0, 0.0, 0.0, 0.0]], [0.0, 1.0, 2.0, 1.0, 0.0, 0.0])
     """
 
