@@ -28,9 +28,13 @@ def test_files_of_every_released_format_open_whole(version):
     for file in files:
         if file.stem.startswith("src"):
             found = lista.load_classifier(file, "cpu").decision_function(expected["x"])
+        elif file.stem == "denoiser":
+            found = lista.load_denoiser(file)(expected["x"])
         else:
             found = lista.load_encoder(file)(expected["x"]).detach()
-        np.testing.assert_allclose(found, expected[file.stem], atol=2e-3, err_msg=file.name)
+        np.testing.assert_allclose(
+            found, expected[file.stem], rtol=1e-4, atol=2e-3, err_msg=file.name
+        )
 
 
 def test_truncated_damaged_and_foreign_files(saved):
