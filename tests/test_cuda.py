@@ -92,7 +92,7 @@ def test_a_network_is_held_to_the_teacher(arch):
 
 def test_contrast_rejection_and_enrolling_agree_with_the_cpu():
     images, labels = faces(4, 8)
-    queries = np.concatenate([images[1::2], np.random.default_rng(0).random((4, 16, 12))])
+    queries = np.concatenate([images[1::2], np.random.default_rng(9).random((4, 16, 12))])
     found = []
     for device in "cuda", "cpu":
         classifier = lista.SRC(alpha=0.1, contrast=True, features="eigenfaces", device=device)

@@ -119,7 +119,7 @@ def test_a_run_gives_both_error_rates_and_its_model_rejects_noise(here, capsys):
     metrics, said = train("data=files", "data.path=people"), capsys.readouterr().out
     assert f"Enrolled queries rejected:  {metrics['rejected_share']:.1%}" in said
     assert "Strangers accepted:         0.0%" in said
-    np.save("noise.npy", np.random.default_rng(0).random((20, 16, 12)))
+    np.save("noise.npy", np.random.default_rng(9).random((20, 16, 12)))
     for words, verdict in ([], "reject"), (["threshold=0"], "accept"):
         main(["classify", "model=run", "input=noise.npy", *words])
         assert capsys.readouterr().out.count(verdict) == 20

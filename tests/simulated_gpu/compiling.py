@@ -10,6 +10,7 @@ from unittest.mock import patch
 
 import triton
 from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.compiler import get_ptxas
 from triton.runtime.jit import JITFunction
 
 from tests.simulated_gpu.machine import unwatched
@@ -40,7 +41,12 @@ def resources(compiled):
     target = re.search(r"\.target (\w+)", ptx)[1]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernel.ptx").write_text(ptx)
-        command = [triton.knobs.nvidia.ptxas.path, "-v", f"--gpu-name={target}", "kernel.ptx"]
+        command = [
+            get_ptxas(compiled.metadata.target.arch).path,
+            "-v",
+            f"--gpu-name={target}",
+            "kernel.ptx",
+        ]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True)
     sizes = re.findall(r"(\d+) bytes (?:spill stores|stack frame)", done.stderr)
     registers = re.search(r"Used (\d+) registers", done.stderr)[1]

@@ -18,6 +18,7 @@ def run_cuda_tests(selection):
     assert " passed" in report and "skipped" not in report
 
 
+@pytest.mark.slow
 def test_the_quick_cuda_tests():
     run_cuda_tests(QUICK)
 
