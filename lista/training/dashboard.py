@@ -134,6 +134,8 @@ def _pictures(encoder: Encoder, rows: Tensor, columns: int | None, title: str) -
     """A grid of images where the rows are pixels, and of curves otherwise."""
     layout = encoder.preprocessing.layout
     size = layout.get("image_size") or ("patch_size" in layout and [layout["patch_size"]] * 2)
+    if size and (contrast := encoder.preprocessing.contrast):  # it may have shrunk the images
+        size = contrast.size[:: -1 if layout.get("column_major") else 1]
     rows = encoder.preprocessing.undo(rows) if size else rows
     rows = rows if size or columns else rows[:MAX_CURVES]
     columns = columns or int(np.ceil(len(rows) ** 0.5))

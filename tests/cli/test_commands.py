@@ -159,6 +159,13 @@ def test_the_yale_experiments_on_a_folder_laid_out_alike(experiment, here):
     assert metrics["accuracy_exact"] == metrics["accuracy_learned"] == 1
 
 
+def test_a_run_draws_images_that_contrast_normalisation_has_shrunk(here):
+    images, labels = faces(3, 4, (60, 50))
+    np.savez("faces.npz", x=images, y=labels)
+    assert train("data=files", "data.path=faces.npz", "classifier.contrast=true")["contrast"]
+    assert "encoder/atoms" in EventAccumulator("run").Reload().Tags()["images"]
+
+
 def test_mnist_comes_through_torchvision(here):
     (raw := here / "data" / "MNIST" / "raw").mkdir(parents=True)
     images, labels = faces(3, 8, (28, 28))
