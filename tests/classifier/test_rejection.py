@@ -9,6 +9,7 @@ from sklearn.datasets import load_digits, load_sample_images
 from sklearn.metrics import log_loss
 
 import lista
+from lista.estimators.src.corruption import corrupt_pixels
 from tests.helpers import faces
 
 SHAPE, PHOTOGRAPHS = (24, 20), load_sample_images().images
@@ -51,6 +52,18 @@ def test_the_rate_that_is_asked_for_is_got(coder, rate):
     classifier.fit(X[train], Y[train])
     for model in classifier, classifier.with_exact_coder():
         assert 0.6 * rate < 1 - model.recognize(X[test]).accepted.mean() < 1.4 * rate
+
+
+def test_robust_src_accepts_damaged_faces_and_nothing_else():
+    images, labels = people(8, 16)
+    known, generator = labels < 6, np.random.default_rng(3)
+    classifier = lista.SRC(robust=True).fit(images[known][::2], labels[known][::2])
+    for share in 0, 0.6:
+        damaged = corrupt_pixels(images[1::2], share, generator)
+        accepted = classifier.recognize(damaged).accepted
+        assert accepted[known[1::2]].mean() > 0.8 and not accepted[~known[1::2]].any()
+    for name, things in other_things().items():
+        assert classifier.recognize(things).accepted.mean() <= 0.02, name
 
 
 def test_the_exact_twin_has_the_threshold_of_an_exact_fit():

@@ -70,26 +70,31 @@ def _judged(queries: Queries) -> Verdicts:
         return judge(queries.recognizers, queries.rows)
 
 
-def _floor(alike: np.ndarray, chance: float, rate: float) -> float:
+def _floor(alike: np.ndarray, chance: float | None, rate: float) -> float:
+    if chance is None:
+        return 0.0
     good = _quantile(alike, 0.75) if len(alike) >= MIN_QUERIES else 1.0
     floor, share = min(HEADROOM * chance, NOISE_LIMIT * good), LIKENESS_SHARE * rate
     return floor if too_few(len(alike), share) else max(floor, _quantile(alike, share))
 
 
+def confidences(queries: list[Queries]) -> np.ndarray:
+    return np.concatenate([[], *(_judged(part).confidence for part in queries)])
+
+
 def _threshold(
-    confidence: np.ndarray, alike: np.ndarray, strangers: list[Queries], rate: float
+    confidence: np.ndarray, alike: np.ndarray, strangers: np.ndarray, rate: float
 ) -> float:
     """`alike` says which of the enrolled queries their likeness lets through."""
     if not rate:
         return 0.0
-    if not too_few(len(confidence), rate):
-        return max(_quantile(confidence * alike, rate), _quantile(confidence, rate / 2))
-    # The rate cannot be measured, so it is spent on strangers, but no known query is turned away.
-    limits = [float(confidence.min())] if len(confidence) else []
-    if strangers:
-        found = np.concatenate([_judged(part).confidence for part in strangers])
-        limits.append(_quantile(found, 1 - rate))
-    return min(limits)
+    if too_few(len(confidence), rate):
+        # The rate cannot be measured, so it is spent on strangers. No known query is turned away.
+        limits = [_quantile(strangers, 1 - rate)] if len(strangers) else []
+        return float(min([*limits, *confidence]))
+    found = max(_quantile(confidence * alike, rate), _quantile(confidence, rate / 2))
+    # Where the strangers stay well below, half the way to them is left for harder queries.
+    return min(found, (found + float(strangers.max())) / 2) if len(strangers) else found
 
 
 def _sharpness(scores: np.ndarray, classes: np.ndarray) -> float:
@@ -108,12 +113,16 @@ def _sharpness(scores: np.ndarray, classes: np.ndarray) -> float:
 
 def calibrate(
     enrolled: list[Queries],
-    strangers: list[Queries],
+    strangers: np.ndarray,
     likeness: Likeness,
-    chance: float,
+    chance: float | None,
     rate: float,
 ) -> Calibration:
-    """So that about `rate` of new queries like the `enrolled` ones are rejected."""
+    """So that about `rate` of new queries like the `enrolled` ones are rejected.
+
+    `strangers` are the confidences of any held-out classes. `chance` is the likeness of noise;
+    without it, likeness is not tested.
+    """
     found = [_judged(part) for part in enrolled]
     pairs = list(zip(enrolled, found, strict=True))
     alike = np.concatenate(

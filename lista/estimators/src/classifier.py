@@ -26,7 +26,13 @@ from lista._core.norms import row_norms
 from lista.encoders import Encoder
 from lista.estimators.src import model_file, verdicts
 from lista.estimators.src.blocks import guess_image_shape
-from lista.estimators.src.calibration import Calibration, Queries, calibrate
+from lista.estimators.src.calibration import (
+    MIN_QUERIES,
+    Calibration,
+    Queries,
+    calibrate,
+    confidences,
+)
 from lista.estimators.src.fitting import fit_recognizers, needs_training
 from lista.estimators.src.likeness import Likeness
 from lista.estimators.src.plan import MAX_NETWORK_ATOMS, Plan, check_rate
@@ -211,7 +217,10 @@ class SRC(ClassifierMixin, BaseEstimator):
         self, enrolled: list[Queries], strangers: list[Queries], likeness: Likeness, plan: Plan
     ) -> None:
         assert plan.false_reject_rate is not None
-        rest = strangers, likeness, likeness.chance(plan.seed), plan.false_reject_rate
+        # A face under heavy noise is no more alike than chance, so there the code has to decide.
+        tried = plan.robust and sum(len(part.rows) for part in enrolled) >= MIN_QUERIES
+        chance = None if tried else likeness.chance(plan.seed)
+        rest = confidences(strangers), likeness, chance, plan.false_reject_rate
         own = exact = calibrate(enrolled, *rest)
         if any(part.has_network for queries in enrolled for part in queries.recognizers):
             exact = calibrate([queries.by_teacher() for queries in enrolled], *rest)

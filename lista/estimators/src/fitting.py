@@ -38,7 +38,7 @@ from lista.training.splits import hold_out, originals
 from lista.training.stages import Stages
 
 CLASS_DICTIONARY_ALPHA, CLASS_DICTIONARY_STEPS = 0.1, 40
-FOLDS, MAX_HELD_OUT, DAMAGED_QUERIES = 5, 1200, 200
+FOLDS, MAX_HELD_OUT, DAMAGED_QUERIES, DAMAGED_STRANGERS = 5, 1200, 200, 100
 SPARE_SHARE, MAX_SPARE = 0.1, 1000
 SEVERITY = 0.6  # of the damage that robust SRC should accept: half the pixels, or a third's block
 
@@ -58,7 +58,7 @@ class Fitted(NamedTuple):
     recognizers: list[Recognizer]  # one, or one a block
     plan: Plan
     enrolled: list[Queries]  # held-out samples
-    strangers: list[Queries]  # held-out classes, where the former are too few
+    strangers: list[Queries]  # held-out classes, where the former are not enough
 
 
 def _class_dictionaries(signals: Tensor, classes: Tensor, plan: Plan, stages: Stages) -> Tensors:
@@ -211,25 +211,25 @@ def _held_out(
     order: np.ndarray,
     plan: Plan,
 ) -> tuple[list[Queries], list[Queries]]:
-    """The samples that the folds lack and, if they are too few, strangers."""
+    """The samples that the folds lack; and strangers, if those are few or damage is expected."""
 
-    def queries(recognizers: list[Recognizer], hidden: np.ndarray) -> Queries:
-        rows = samples[hidden][:: -(-hidden.sum() // (2 * MAX_HELD_OUT))]
-        truth = classes[hidden][:: -(-hidden.sum() // (2 * MAX_HELD_OUT))]
+    def queries(recognizers: list[Recognizer], hidden: np.ndarray, most: int) -> Queries:
+        chosen = np.flatnonzero(hidden)[:: -(-hidden.sum() // most)]
+        rows, truth = samples[chosen], classes[chosen]
         if plan.robust:
             rows = damage(rows.astype(np.float64), plan.image_shape, plan.seed + 2, SEVERITY)
         return Queries(recognizers, rows, truth, hidden)
 
     enrolled, strangers, places = [], [], order.argsort()
     for folds in zip(*(block.folds for block in blocks), strict=True):
-        enrolled.append(queries([twin for twin, _ in folds], folds[0].held_out.numpy()[places]))
-    if plan.false_reject_rate and too_few(
-        sum(len(q.rows) for q in enrolled), plan.false_reject_rate
-    ):
+        hidden = folds[0].held_out.numpy()[places]
+        enrolled.append(queries([twin for twin, _ in folds], hidden, 2 * MAX_HELD_OUT))
+    rate, n_enrolled = plan.false_reject_rate, sum(len(part.rows) for part in enrolled)
+    if rate and (plan.robust or too_few(n_enrolled, rate)):
         count = max(FOLDS, math.ceil(len(samples) / MAX_HELD_OUT))
-        for part in range(
-            min(FOLDS, classes.max() + 1, max(1, MAX_HELD_OUT * count // len(samples)))
-        ):
+        n_parts = min(FOLDS, classes.max() + 1, max(1, MAX_HELD_OUT * count // len(samples)))
+        most = DAMAGED_STRANGERS // n_parts if plan.robust else 2 * MAX_HELD_OUT
+        for part in range(n_parts):
             recognizers = []
             for whole in (block.recognizer for block in blocks):
                 gallery = whole.gallery.without(whole.gallery.classes % count == part)
@@ -238,7 +238,7 @@ def _held_out(
                 recognizers.append(
                     Recognizer(whole.preprocessing, gallery, teacher(gallery), whole.pixels)
                 )
-            strangers.append(queries(recognizers, classes % count == part))
+            strangers.append(queries(recognizers, classes % count == part, most))
     return enrolled, strangers
 
 
