@@ -17,7 +17,7 @@ from lista.solvers.methods import default_stopping
 
 # Without and with contrast normalisation, after which a small alpha would use most of the atoms.
 ALPHAS = {False: (0.001, 0.004, 0.02, 0.1), True: (0.02, 0.1)}
-UNTESTED_ALPHA = 0.01  # where no class has a second sample to test with
+UNTESTED_ALPHA = 0.05  # where no class has a second sample to test with
 WHITENING, WHITENED_ALPHA = 0.6, 0.01
 FOLDS, MAX_QUERIES, MAX_ATOMS = 5, 1200, 2500
 MIN_CLASS_SIZE = 4
