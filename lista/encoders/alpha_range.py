@@ -15,7 +15,7 @@ from torch import Tensor
 from lista._core import checks
 from lista._core.errors import InputError
 
-STOPS = 32  # on each half of that line, so that rows with any alphas need only so many networks
+STOPS = 8  # on each half of that line, so that rows with any alphas need only so many networks
 ROUNDING = 1 + 1e-6
 
 
