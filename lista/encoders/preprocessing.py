@@ -32,6 +32,7 @@ class Preprocessing(nn.Module):
     """
 
     projection: Tensor | None
+    _inverted: tuple[Tensor, Tensor] | None = None  # a projection, and its pseudo-inverse
 
     def __init__(
         self,
@@ -95,7 +96,18 @@ class Preprocessing(nn.Module):
             features = features + mean
         if self.projection is None:
             return features
-        return features @ torch.linalg.pinv(self.projection.to(features))
+        return features @ self._inverse(self.projection).to(features)
+
+    def _inverse(self, projection: Tensor) -> Tensor:
+        """Kept while the projection is the same. Comparing is quick, and misses no edit."""
+        if projection.requires_grad or torch.compiler.is_compiling():
+            return torch.linalg.pinv(projection)
+        kept = self._inverted
+        if kept is None or kept[0].device != projection.device or not kept[0].equal(projection):
+            with torch.inference_mode(False):
+                wide = projection.to(torch.promote_types(projection.dtype, torch.float32))
+                kept = self._inverted = projection.clone(), torch.linalg.pinv(wide)
+        return kept[1]
 
     def describe(self) -> tuple[dict[str, Any], Tensors]:
         names = "n_inputs", "center", "norm", "layout"

@@ -25,18 +25,25 @@ def _timings(n_rows: int, n_atoms: int, n_features: int, device: torch.device) -
     training = once(lista.train_encoder, tensor, atoms, ALPHA)
     fitting = once(lista.SRC("learned", device=place).fit, few, labels)
     encoder, learned = training.result, fitting.result
+    ranged = lista.train_encoder(tensor, atoms, (ALPHA / 3, 3 * ALPHA), steps=20)
+    alphas, codes = torch.linspace(ALPHA / 2, 2 * ALPHA, n_rows), encoder(tensor).detach()
     transformer = lista.SparseCoder(atoms, alpha=ALPHA, device=place).fit(x)
     calls: dict[str, Callable[[], Any]] = {
         "`solve`": lambda: lista.solve(tensor, atoms, ALPHA),
         "`solve(sparse=True)`": lambda: lista.solve(tensor, atoms, ALPHA, sparse=True),
         "`SparseCoder.transform`": lambda: transformer.transform(x),
         "`encoder(x)`": lambda: encoder(tensor),
+        "`encoder(x, alpha)`, one for each row": lambda: ranged(tensor, alphas),
+        "`encoder.decode`": lambda: encoder.decode(codes),
         "`encoder.gap`": lambda: encoder.gap(tensor),
         "`encoder.refine`": lambda: encoder.refine(tensor),
         "`learn_dictionary`": lambda: lista.learn_dictionary(tensor, n_atoms, ALPHA),
         "`SRC.fit`, exact": lambda: lista.SRC(device=place).fit(few, labels),
         "`SRC.predict`, exact": lambda: learned.with_exact_coder().predict(x[-len(few) :]),
         "`SRC.predict`, learned": lambda: learned.predict(x[-len(few) :]),
+        "`SRC.predict_proba`, learned": lambda: learned.predict_proba(x[-len(few) :]),
+        "`SRC.recognize`, learned": lambda: learned.recognize(x[-len(few) :]),
+        "`SRC.enroll` and `remove`, learned": lambda: learned.enroll(x[-2:], 4).remove(4),
     }
     found = {name: best(call).seconds for name, call in calls.items()}
     found |= {"`SRC.fit`, learned": fitting.seconds, "`train_encoder`": training.seconds}

@@ -25,6 +25,16 @@ def test_decoding_undoes_the_preprocessing(norm, center, projects):
     assert torch.allclose(encoder(encoder.decode(codes)), codes, atol=1e-2)
 
 
+def test_decoding_follows_an_edit_of_the_projection():
+    encoder, codes = LISTA(np.eye(2), 1.0), torch.ones(1, 2, requires_grad=True)
+    encoder.preprocessing = Preprocessing(3, torch.eye(3, 2))
+    with torch.inference_mode():
+        assert encoder.decode(codes).tolist() == [[1, 1, 0]]
+    encoder.decode(codes).sum().backward()
+    encoder.preprocessing.projection.data *= 2
+    assert encoder.decode(codes).tolist() == [[0.5, 0.5, 0]]
+
+
 def test_decoding_refuses_the_wrong_shapes():
     encoder = LISTA(np.ones((3, 2)), 1.0)
     with pytest.raises(lista.InputError, match=r"\(\.\.\., 3\)"):
