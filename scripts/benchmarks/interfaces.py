@@ -20,8 +20,9 @@ ALPHA = 0.1
 
 def _timings(n_rows: int, n_atoms: int, n_features: int, device: torch.device) -> dict[str, float]:
     x, atoms = (part.astype(np.float32) for part in gaussian(n_rows, n_atoms, n_features, 11))
-    tensor, few, place = torch.from_numpy(x).to(device), x[: max(40, n_rows // 25)], str(device)
-    labels = (few @ atoms[:4].T).argmax(1)
+    tensor, place = torch.from_numpy(x).to(device), str(device)
+    labels = np.arange(max(40, n_rows // 25)) % 4
+    few, queries = (part + atoms[labels] for part in (x[: len(labels)], x[-len(labels) :]))
     training = once(lista.train_encoder, tensor, atoms, ALPHA)
     fitting = once(lista.SRC("learned", device=place).fit, few, labels)
     encoder, learned = training.result, fitting.result
@@ -39,15 +40,15 @@ def _timings(n_rows: int, n_atoms: int, n_features: int, device: torch.device) -
         "`encoder.refine`": lambda: encoder.refine(tensor),
         "`learn_dictionary`": lambda: lista.learn_dictionary(tensor, n_atoms, ALPHA),
         "`SRC.fit`, exact": lambda: lista.SRC(device=place).fit(few, labels),
-        "`SRC.predict`, exact": lambda: learned.with_exact_coder().predict(x[-len(few) :]),
-        "`SRC.predict`, learned": lambda: learned.predict(x[-len(few) :]),
-        "`SRC.predict_proba`, learned": lambda: learned.predict_proba(x[-len(few) :]),
-        "`SRC.recognize`, learned": lambda: learned.recognize(x[-len(few) :]),
+        "`SRC.predict`, exact": lambda: learned.with_exact_coder().predict(queries),
+        "`SRC.predict`, learned": lambda: learned.predict(queries),
+        "`SRC.predict_proba`, learned": lambda: learned.predict_proba(queries),
+        "`SRC.recognize`, learned": lambda: learned.recognize(queries),
         "`SRC.enroll` and `remove`, learned": lambda: learned.enroll(x[-2:], 4).remove(4),
     }
     found = {name: best(call).seconds for name, call in calls.items()}
     found |= {"`SRC.fit`, learned": fitting.seconds, "`train_encoder`": training.seconds}
-    double = few.astype(np.float64), atoms.astype(np.float64), ALPHA
+    double = x[: len(few)].astype(np.float64), atoms.astype(np.float64), ALPHA
     routes = (best(peers.scikit_learn, *double, name) for name in ("lasso_cd", "lasso_lars"))
     coding = min(route.seconds for route in routes) * len(x) / len(few)
     with warnings.catch_warnings(action="ignore"):
