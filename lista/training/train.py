@@ -36,7 +36,7 @@ ALPHA_SHARE = 0.05  # of a typical signal's norm
 RECOVERED = 3e-8  # of the true codes' energy: -75 dB
 TUNING_STEPS = 100  # for a few numbers
 WORK = 1.5e12  # multiply-adds over all rows and steps: under a minute on two cores
-DEFAULT_ARCH_SHARE = 0.5  # of the others' steps, since its rates are tuned more closely
+DEFAULT_ARCH_SHARE = 0.5  # of the others' steps, at the depths that its rates are tuned for
 
 
 def typical_alpha(signals: Rows, atoms: Tensor | None = None) -> float:
@@ -239,5 +239,6 @@ class Recipe:
         products, entries = encoder.cost()  # torch's element-wise steps are slow
         affordable = WORK / ((products + 100 * entries) * self.batch_size)
         epochs = MAX_EPOCHS * training.n_rows / self.batch_size
-        share = DEFAULT_ARCH_SHARE if encoder.arch == DEFAULT_ARCH else 1
+        tuned = encoder.arch == DEFAULT_ARCH and encoder.depth <= DEFAULT_DEPTH
+        share = DEFAULT_ARCH_SHARE if tuned else 1
         return int(max(MIN_STEPS, share * min(affordable, epochs, MAX_STEPS)))
