@@ -62,6 +62,7 @@ def example(name):
     return runpy.run_path(str(ROOT / "docs" / "examples" / f"{name}.py"))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:::sklearn")
 def test_restoring_a_photograph():
     script = example("restore_photograph")

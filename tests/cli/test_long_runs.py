@@ -13,7 +13,10 @@ from safetensors.numpy import load_file
 from lista.cli import main
 from tests.helpers import ROOT, environment, gaussian, python
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals"),
+]
 WORDS = (
     *(
         "data=files",
@@ -84,7 +87,6 @@ def test_sigterm_saves_first_and_changed_data_is_refused(unbroken, monkeypatch):
     assert_same_weights(folder, unbroken)
 
 
-@pytest.mark.slow
 def test_a_denoiser_resumes_and_spreads_over_ranks(here):
     words = "+experiment=denoise", "encoder.depth=2", "training.steps=150", "device=cpu"
     script = ROOT / "scripts" / "train.py"

@@ -125,7 +125,7 @@ def test_every_kernel_steps_aside_if_it_is_wrong(name, untried, caplog):
     backend.failed.clear()
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("capability", CARDS)
 def test_no_registers_spill_at_the_benchmarks_sizes(capability, monkeypatch):
     from tests.simulated_gpu.compiling import resources

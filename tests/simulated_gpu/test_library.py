@@ -23,12 +23,21 @@ def test_the_quick_cuda_tests():
     run_cuda_tests(QUICK)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("part", ["test_cuda.py", "not test_cuda.py"])
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    "part",  # each within a process's time limit
+    [
+        "test_cuda.py and test_classifier",
+        "test_cuda.py and held_to",
+        "test_cuda.py and not (test_classifier or held_to)",
+        "not test_cuda.py",
+    ],
+)
 def test_the_other_cuda_tests(part):
     run_cuda_tests(f"{part} and not ({QUICK})")
 
 
+@pytest.mark.slow
 def test_the_main_job(tmp_path):
     data = "data=patches", "data.patch_size=4", "data.n_patches=300", "dictionary.n_atoms=24"
     job = (

@@ -42,7 +42,7 @@ def test_rows_like_faces_are_searched_in_float32():
     assert counts.float64_flops / 2 <= 25e6
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("shape", "mask"),
     [((100, 100), None), ((400, 100), None), ((1207, 504), None), ((100, 100), np.arange(100) > 9)],

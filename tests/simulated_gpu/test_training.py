@@ -179,7 +179,9 @@ def test_src_trains_as_a_graph_to_the_cpus_weights(options, monkeypatch, caplog)
     images, labels = faces(3, 4, (8, 8))
     with counting() as counts:
         fitted = [
-            lista.SRC("learned", steps=8, depth=1, device=device, **options).fit(images, labels)
+            lista.SRC(
+                "learned", steps=8, depth=1, false_reject_rate=None, device=device, **options
+            ).fit(images, labels)
             for device in ("cpu", "cuda")
         ]
     assert counts.names["graph replay"] == 8 - graphs.WARM_UP and not caplog.messages
