@@ -11,6 +11,8 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the workers share the cores
 
 def pytest_collection_modifyitems(items):
     for item in items:
+        if item.path.parent.name == "simulated_gpu" and not item.get_closest_marker("exhaustive"):
+            item.add_marker(pytest.mark.slow)
         if item.get_closest_marker("cuda") and not torch.cuda.is_available():
             item.add_marker(pytest.mark.skip(reason="no CUDA device"))
 

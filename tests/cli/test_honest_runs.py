@@ -87,6 +87,7 @@ def test_held_out_patches_share_no_pixel_with_training_ones(n_photographs, here)
     assert not np.intersect1d(dataset.signals[training], dataset.signals[held_out]).size
 
 
+@pytest.mark.slow
 def test_every_sample_is_an_atom_unless_the_user_says_otherwise(monkeypatch):
     x, y = subspaces(400, 0)
     metrics = train(x, y, "classifier.coder=exact")
@@ -132,6 +133,7 @@ def test_a_file_that_is_replaced_keeps_its_permissions(wanted):
 
 
 @posix
+@pytest.mark.slow
 def test_a_closed_pipe_is_not_success():
     command = [sys.executable, "-m", "lista.cli", "train", *QUICK]
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment()) as run:

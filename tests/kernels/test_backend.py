@@ -22,6 +22,7 @@ assert lista.SRC(device="cpu").fit(images[::2], labels[::2]).score(images[1::2],
     "breakage",
     ["import sys; sys.modules['numba'] = None", "import os; os.environ['NUMBA_DISABLE_JIT'] = '1'"],
 )
+@pytest.mark.slow
 def test_without_numba_torch_takes_over_with_one_notice(breakage):
     (notice,) = python("-c", breakage + EVERY_CPU_KERNEL).splitlines()
     assert notice.startswith("numba cannot run here")

@@ -165,10 +165,7 @@ def test_solvers_under_a_default_device(device, default_card):
         {"device": "cpu", "robust": True},
         {"device": "cpu", "max_atoms": 6, "alpha": 0.01},
         {"device": "cuda", "alpha": 0.1, "blocks": (2, 1), "false_reject_rate": 0.1},
-        pytest.param(
-            {"device": "cuda", "coder": "learned", "robust": True, "steps": 1, "depth": 1},
-            marks=pytest.mark.slow,
-        ),
+        {"device": "cuda", "coder": "learned", "robust": True, "steps": 1, "depth": 1},
     ],
 )
 def test_src_under_a_default_device(options, default_card, tmp_path):

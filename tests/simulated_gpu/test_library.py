@@ -18,7 +18,6 @@ def run_cuda_tests(selection):
     assert " passed" in report and "skipped" not in report
 
 
-@pytest.mark.slow
 def test_the_quick_cuda_tests():
     run_cuda_tests(QUICK)
 
@@ -37,7 +36,6 @@ def test_the_other_cuda_tests(part):
     run_cuda_tests(f"{part} and not ({QUICK})")
 
 
-@pytest.mark.slow
 def test_the_main_job(tmp_path):
     data = "data=patches", "data.patch_size=4", "data.n_patches=300", "dictionary.n_atoms=24"
     job = (

@@ -65,19 +65,16 @@ def data(here):
     np.save("x.npy", gaussian(40, 1, 4)[0].astype(np.float32))
 
 
-@pytest.mark.slow
 def test_two_cards_share_gradients_over_nccl(data):
     done = torchrun(*JOB, *SIZES, "device=cuda")
     assert done.returncode == 0 and done.stderr.count("for nccl") == 2, done.stderr[-3000:]
 
 
-@pytest.mark.slow
 def test_more_ranks_than_cards(data):
     done = torchrun(*JOB, *SIZES, "device=cuda", cards=1)
     assert done.returncode and "error: this machine has more ranks than" in done.stderr
 
 
-@pytest.mark.slow
 def test_a_cpu_run_resumes_on_the_cpu(data, here):
     main(["train", *JOB, *SIZES, "device=cpu"])
     (here / "run" / "metrics.json").unlink()

@@ -36,7 +36,6 @@ def test_a_slab_the_size_of_patches(home):
     assert counts.operations <= 40 and counts.waits <= 3
 
 
-@pytest.mark.slow
 def test_rows_like_faces_are_searched_in_float32():
     counts = count(*coherent(2, 1207, 504), 0.0002)
     assert counts.float64_flops / 2 <= 25e6
