@@ -35,6 +35,7 @@ def users_files(here):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.slow
 def test_samples_run_and_links_resolve(page, users_files):
     for line in "".join(blocks(page, "sh")).splitlines():
         if re.match("lista (train|encode|classify|denoise) ", line):

@@ -39,6 +39,7 @@ def write_faces(folder):
         )
 
 
+@pytest.mark.slow
 def test_the_main_experiment(capsys):
     metrics = train("+experiment=lista", "training.steps=400")
     assert metrics["accuracy_exact"] >= 0.97

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.usefixtures("here")
 SMALL = "+experiment=recovery", "recovery.n_signals=600", "recovery.active=0.04"
 
 
+@pytest.mark.slow
 def test_the_report_gives_the_saved_encoders_error_and_noise_raises_it(capsys):
     clean = train(*SMALL, "recovery.n_features=50")
     said, encoder = capsys.readouterr().out, lista.load_encoder("run/encoder.safetensors")

@@ -28,6 +28,7 @@ def test_without_numba_torch_takes_over_with_one_notice(breakage):
     assert notice.startswith("numba cannot run here")
 
 
+@pytest.mark.slow
 def test_neither_library_is_imported_before_it_is_used():
     program = """
 import sys, lista

@@ -123,6 +123,7 @@ def test_calls_from_forked_workers(threads):
     assert torch.cat(list(loader)).equal(expected)
 
 
+@pytest.mark.slow
 def test_without_a_compiler_triton_or_writable_cache():
     program = """
 import sys, tempfile
