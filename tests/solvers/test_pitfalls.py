@@ -140,7 +140,10 @@ print(lista.solve([[3.0, 0.5]], numpy.eye(2), 1.0).codes.tolist())
     assert python("-c", program, PATH="", CC="none", NUMBA_OPT="0").strip() == "[[2.0, 0.0]]"
 
 
-def test_ctrl_c_stops_a_long_solve():
+def test_ctrl_c_stops_a_long_solve(request):
+    # A shell's background jobs start with Ctrl-C ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     x, atoms = gaussian(20_000, 1200, 500)  # minutes of work
     lista.solve(x[:1], atoms, 0.001)
     timer, start = threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]), time.monotonic()
