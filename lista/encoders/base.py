@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.stateless import _reparametrize_module
 
 from lista._core import checks, storage
 from lista._core.atomic import PathLike
@@ -278,16 +279,24 @@ class Encoder(DefinedModule):
 
     def _weights(self, place: float | Tensor = 0.0) -> Tensors:
         """What `unroll` reads at this place in the range of alpha."""
-        source = self
         # In training the slopes get a gradient even if it is zero, as they must on a card.
         if isinstance(place, Tensor) or place or (self.training and len(self.slopes)):
-            # A twin that `derive` can read, since other threads may be using this module.
-            source = object.__new__(type(self))
             moved = {name: getattr(self, name) + place * by for name, by in self.slopes.items()}
-            source.__dict__.update({**self.__dict__, "_parameters": moved})
+            weights = self._derive_from(moved)
+        else:
+            weights = self.derive()
         if self.learned_atoms is None:
-            return source.derive()
-        return source.derive() | self.from_atoms(self.learned_atoms())
+            return weights
+        return weights | self.from_atoms(self.learned_atoms())
+
+    def _derive_from(self, parameters: Tensors) -> Tensors:
+        if torch.compiler.is_dynamo_compiling():  # torch 2.11 cannot trace the copy below
+            with _reparametrize_module(self, parameters):
+                return self.derive()
+        # A twin, since other threads may be using this module.
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__, _parameters=parameters)
+        return twin.derive()
 
     def _code(self, network: Network, x: ArrayLike, alpha: ArrayLike | None) -> Tensor:
         x, alphas = self._prepare(x), self._alpha_range
