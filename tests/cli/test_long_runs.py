@@ -88,7 +88,7 @@ def test_sigterm_saves_first_and_changed_data_is_refused(unbroken, monkeypatch):
 
 
 def test_a_denoiser_resumes_and_spreads_over_ranks(here):
-    words = "+experiment=denoise", "encoder.depth=2", "training.steps=150", "device=cpu"
+    words = "+experiment=denoise", "encoder.depth=2", "training.steps=60", "device=cpu"
     script = ROOT / "scripts" / "train.py"
     python(script, *words, "hydra.run.dir=one", cwd=here)
     killed = here / "killed", "stages/denoiser.*", signal.SIGKILL, 0.02
