@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 import lista
+from lista.kernels.layers import Layers
 from lista.training.evaluation import code_error
 from lista.training.train import DEFAULT_ARCH, DEFAULT_DEPTH
 from scripts.benchmarks.encoders import SIZES, TIMED_ROWS, Bench
@@ -68,6 +69,28 @@ def autocast(setting: Setting) -> Iterator[Table]:
     columns = [_against_peers(setting, Bench(setting, n_atoms)) for n_atoms in SIZES]
     rows = [[name, *(column[name] for column in columns)] for name in columns[0]]
     yield Table("autocast", ["Under autocast", *(f"{size} atoms" for size in SIZES)], rows)
+
+
+class _RoundedOperands(Layers):
+    """The rounding of bfloat16 units, on any processor. Their sums are in float32."""
+
+    def linear(self, value: Tensor, matrix: Tensor) -> Tensor:
+        return value.bfloat16().float() @ matrix.bfloat16().float()
+
+
+def _emulated(encoder: lista.Encoder, x: Tensor) -> Tensor:
+    (scale_in, scale_out), layers = encoder.network.scales, _RoundedOperands(encoder.positive)
+    return scale_out * encoder.network.unroll(layers, scale_in * x, encoder.derive())
+
+
+def bfloat16_error(setting: Setting) -> Iterator[Table]:
+    rows = []
+    for n_atoms in SIZES:
+        bench = Bench(setting, n_atoms)
+        encoder = bench.trained(DEFAULT_ARCH, DEFAULT_DEPTH).result
+        plain, rough = bench.error(encoder), bench.error(functools.partial(_emulated, encoder))
+        rows.append([f"{n_atoms} atoms", figure(plain), figure(rough), f"{rough / plain - 1:+.1%}"])
+    yield Table("bfloat16-error", ["Code error", "float32", "bfloat16, emulated", "Change"], rows)
 
 
 def _training_sets(setting: Setting) -> Iterator[tuple[Any, Workload]]:

@@ -72,6 +72,7 @@ SECTIONS: dict[str, Callable[[Setting], Iterator[Any]]] = {
     "encoders": encoders,
     "fast_path": fast_path,
     "autocast": default_encoder.autocast,
+    "bfloat16_error": default_encoder.bfloat16_error,
     "training": default_encoder.training,
     "alpha_range": experiments.alpha_range,
     "joint_dictionary": experiments.joint_dictionary,
