@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from lista.training.dictionary import learn_dictionary as learn_dictionary
     from lista.training.encoder import train_encoder as train_encoder
 
-__version__ = "0.4.0"
+__version__ = "0.4.1"
 
 # Names load on first use, so that `lista --help` need not import torch.
 _HOMES = {
